@@ -1,0 +1,71 @@
+"""The peer: torchvision's Faster R-CNN with an ImageNet ResNet-18 and FPN, at 512 px, in fp32."""
+
+import sys
+
+import numpy as np
+import timm
+import torch
+from torchvision.models.detection import FasterRCNN
+from torchvision.models.detection.anchor_utils import AnchorGenerator
+from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
+from torchvision.ops import nms
+from torchvision.transforms.functional import pil_to_tensor
+
+from cytoray.data.images import read_image
+from cytoray.data.samples import Sample
+from cytoray.evaluation.detection import LOWEST_SCORE, Evaluation
+from cytoray.evaluation.matching import Findings, annotated
+
+SIDE = 512
+BATCH = 4
+
+
+def build(classes: int) -> FasterRCNN:
+    backbone = resnet_fpn_backbone(backbone_name="resnet18", weights=None, trainable_layers=3)
+    weights = timm.create_model("resnet18.a1_in1k", pretrained=True).state_dict()
+    backbone.body.load_state_dict({name: weights[name] for name in backbone.body.state_dict()})
+    anchors = AnchorGenerator(((16,), (32,), (64,), (128,), (256,)), ((0.5, 1.0, 2.0),) * 5)
+    return FasterRCNN(
+        backbone, classes + 1, min_size=SIDE, max_size=SIDE, rpn_anchor_generator=anchors, box_score_thresh=LOWEST_SCORE
+    )
+
+
+def train(samples: list[Sample], classes: list[str], epochs: int = 8) -> FasterRCNN:
+    """AdamW with warm-up and cosine decay, and random flips. Images are decoded once."""
+    torch.manual_seed(0)
+    model = build(len(classes)).train()
+    examples = [(pil_to_tensor(read_image(sample.uri)), annotated(sample, classes)) for sample in samples]
+    optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], weight_decay=0.05)
+    steps = epochs * -(-len(examples) // BATCH)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-4, total_steps=steps, pct_start=0.1)
+    for epoch in range(epochs):
+        for batch in torch.randperm(len(examples)).split(BATCH):
+            images, targets = zip(*(_flipped(*examples[index]) for index in batch), strict=True)
+            loss = sum(model(list(images), list(targets)).values())
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            schedule.step()
+        print(f"peer: epoch {epoch + 1} of {epochs}, loss {loss.item():.3f}", file=sys.stderr)
+    return model.eval()
+
+
+@torch.inference_mode()
+def evaluate(model: FasterRCNN, samples: list[Sample], classes: list[str]) -> Evaluation:
+    labels, cells = [], []
+    for sample in samples:
+        (found,) = model([pil_to_tensor(read_image(sample.uri)) / 255])
+        findings = Findings(found["boxes"].numpy(), found["labels"].numpy() - 1, found["scores"].numpy())
+        labels.append(findings)
+        # One cell under two labels must not count against the peer as a false alarm.
+        cells.append(findings[np.asarray(nms(found["boxes"], found["scores"], 0.5))])
+    return Evaluation(samples, classes, labels, cells)
+
+
+def _flipped(pixels: torch.Tensor, truth: Findings) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
+    boxes = torch.tensor(truth.boxes)
+    for axis, dimension in enumerate((2, 1)):
+        if torch.rand(()) < 0.5:
+            pixels = pixels.flip(dimension)
+            boxes[:, [axis, axis + 2]] = pixels.shape[dimension] - boxes[:, [axis + 2, axis]]
+    return pixels / 255, {"boxes": boxes, "labels": torch.tensor(truth.labels) + 1}

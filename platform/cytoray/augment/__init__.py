@@ -1,0 +1,1 @@
+"""Transforms of whole batches on the device, which carry boxes along."""

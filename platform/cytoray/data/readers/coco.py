@@ -1,0 +1,67 @@
+"""COCO detection files, one for all images or one per split."""
+
+import json
+from pathlib import PurePosixPath
+from typing import Any
+
+from cytoray import storage
+from cytoray.data.samples import Annotations, Cell, Sample, sources_in, split_named
+from cytoray.data.tables import parse_number
+from cytoray.errors import UserError
+
+
+def claims(uri: str) -> bool:
+    if not uri.lower().endswith(".json"):
+        return False
+    content = storage.read_bytes(uri)
+    return b'"file_name"' in content and b'"images"' in content
+
+
+def read(documents: list[str], _files: list[str]) -> Annotations:
+    annotations = Annotations("COCO", [])
+    for uri in documents:
+        try:
+            document = json.loads(storage.read_text(uri))
+            samples, classes = _read_document(uri, document)
+            info = document.get("info") or {}
+            annotations.synthetic |= bool(info.get("synthetic"))
+            annotations.mpp = parse_number(info["mpp"], uri, "info.mpp") if info.get("mpp") else annotations.mpp
+        except json.JSONDecodeError as error:
+            raise UserError(f"{uri}, line {error.lineno}: not valid JSON ({error.msg}). Export it again.") from error
+        except KeyError as error:
+            raise UserError(f"{uri} is not a complete COCO file: an entry lacks {error}. Add it.") from error
+        except (TypeError, AttributeError) as error:
+            raise UserError(f"{uri} does not have the layout of a COCO file ({error}). Export it again.") from error
+        path = PurePosixPath(uri)
+        for sample in samples:
+            sample.origin = uri
+            if len(documents) > 1:
+                sample.split = split_named(path.stem) or split_named(path.parent.name)
+        annotations.samples += samples
+        annotations.declared_classes += classes
+    return annotations
+
+
+def _read_document(uri: str, document: dict[str, Any]) -> tuple[list[Sample], tuple[str, ...]]:
+    classes = {str(category["id"]): str(category["name"]).strip() for category in document["categories"]}
+    samples: dict[str, Sample] = {}
+    for image in document["images"]:
+        place = f"{uri}, image {image['id']}"
+        if str(image["id"]) in samples:
+            raise UserError(f"{place}: two images have this id. Give each its own.")
+        width, height = (int(parse_number(image.get(side) or 0, place, side)) for side in ("width", "height"))
+        size = (width, height) if width and height else None
+        samples[str(image["id"])] = Sample(image["file_name"].strip(), size=size, sources=sources_in(image))
+    for number, entry in enumerate(document["annotations"], start=1):
+        place = f"{uri}, annotation {entry.get('id', number)}"
+        for key, known, section in (("image_id", samples, "images"), ("category_id", classes, "categories")):
+            if str(entry.get(key)) not in known:
+                raise UserError(f"{place}: {key} {entry.get(key)} is not among the {section}. Add it there.")
+        if not isinstance(entry.get("bbox"), list) or len(entry["bbox"]) != 4:
+            raise UserError(f"{place}: bbox must be [x, y, width, height]. Correct or remove it.")
+        x, y, box_width, box_height = (parse_number(value, place, "bbox") for value in entry["bbox"])
+        said = entry.get("cluster", (entry.get("attributes") or {}).get("cluster", entry.get("iscrowd") or None))
+        cluster = None if said is None else str(said).casefold() in ("1", "true", "yes")
+        cell = Cell((x, y, x + box_width, y + box_height), classes[str(entry["category_id"])], place, cluster)
+        samples[str(entry["image_id"])].cells.append(cell)
+    return list(samples.values()), tuple(classes.values())

@@ -1,0 +1,90 @@
+"""Stratified splits by group, remembered so that a group never changes sides by chance."""
+
+import time
+from collections import Counter
+
+import numpy as np
+
+from cytoray import storage
+from cytoray.data.groups import by_group, identities
+from cytoray.data.samples import SPLITS, Dataset, Sample, Split
+from cytoray.errors import UserError
+
+FORMAT = 1
+SHARES = np.array([0.7, 0.15, 0.15])
+
+
+def assign_splits(dataset: Dataset, ledger: str) -> None:
+    """Gives every sample a split: the data set's own, else the one stored under `ledger`, else a new one."""
+    groups = by_group(dataset.samples)
+    stored = _read_ledger(ledger)
+    given = {sample.split for sample in dataset.samples} - {None}
+    # Data that bring only some splits give up part of their training images for the others.
+    open_splits = [split for split in SPLITS if split == "train" or split not in given]
+    chosen: dict[str, Split] = {}
+    allowed: dict[str, list[Split]] = {}
+    straddling = 0
+    for group, samples in groups.items():
+        named = {sample.split for sample in samples if sample.split}
+        remembered = {stored[key] for sample in samples for key in identities(sample) if key in stored}
+        straddling += len(named or remembered) > 1
+        if len(named) > 1 or named - {"train"}:
+            chosen[group] = min(named, key=SPLITS.index)
+            continue
+        allowed[group] = open_splits if named else list(SPLITS)
+        if remembered := remembered.intersection(allowed[group]):
+            chosen[group] = min(remembered, key=SPLITS.index)
+    _stratify(groups, chosen, allowed)
+    for group, samples in groups.items():
+        for sample in samples:
+            sample.split = chosen[group]
+    if straddling:
+        dataset.notes.append(f"{straddling} groups had images in two splits. Each went whole to the earlier split.")
+    if empty := [split for split in SPLITS if not dataset.part(split)]:
+        raise UserError(
+            f"{dataset.uri} has {len(groups)} groups of images (patients, slides or fields), which leaves none for "
+            f"the {empty[0]} split. Add data, or check --group-by."
+        )
+    current = {key: sample.split for sample in dataset.samples for key in identities(sample)}
+    if new := {key: split for key, split in current.items() if stored.get(key) != split}:
+        storage.write_json(f"{ledger}/{time.time_ns()}-{storage.digest(new)}.json", {"format": FORMAT, "splits": new})
+
+
+def _read_ledger(ledger: str) -> dict[str, Split]:
+    """The ledger is only ever added to, so that two jobs cannot undo each other's entries."""
+    stored: dict[str, Split] = {}
+    for entry in storage.list_files(ledger):
+        stored.update(storage.read_versioned(entry, FORMAT)["splits"])
+    return stored
+
+
+def _stratify(groups: dict[str, list[Sample]], chosen: dict[str, Split], allowed: dict[str, list[Split]]) -> None:
+    """Places the remaining groups, rarest class first, each where that class is most lacking."""
+    counts = {group: Counter(cell.label for sample in samples for cell in sample.cells) for group, samples in groups.items()}
+    labels = sorted({label for count in counts.values() for label in count})
+    # Per group: its share of each class, by cells and by groups alike, and then of all images.
+    cells = np.array([[counts[group][label] for label in labels] for group in groups], float).reshape(len(groups), -1)
+    sizes = np.array([[len(samples)] for samples in groups.values()], float)
+    holders = (cells > 0).sum(0)
+    shares = np.hstack([(cells / cells.sum(0) + (cells > 0) / holders) / 2, sizes / sizes.sum()])
+    rarity = np.append(holders, len(groups) + 1)
+    rarest = np.where(shares > 0, rarity, np.inf).argmin(1)
+
+    names = list(groups)
+    filled = np.zeros((len(SPLITS), shares.shape[1]))
+    for row, group in enumerate(names):
+        if group in chosen:
+            filled[SPLITS.index(chosen[group])] += shares[row]
+    for row in sorted(range(len(names)), key=lambda row: (rarity[rarest[row]], -shares[row, rarest[row]], names[row])):
+        group = names[row]
+        if group not in chosen:
+            # How full each split would be of what this group holds, halfway through adding it.
+            fullness = (filled + shares[row] / 2) / SHARES[:, None]
+            cost = fullness @ (shares[row] / shares[row].sum())
+            cost[[SPLITS.index(split) for split in SPLITS if split not in allowed[group]]] = np.inf
+            index = int(cost.argmin())
+            remaining = len(names) - len(chosen)
+            unfilled = [i for i in range(len(SPLITS)) if not filled[i].any() and SPLITS[i] in allowed[group]]
+            index = unfilled[0] if len(unfilled) >= remaining else index
+            chosen[group] = SPLITS[index]
+            filled[index] += shares[row]

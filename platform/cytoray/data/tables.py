@@ -1,0 +1,93 @@
+"""Delimited text, as people save it and as spreadsheets open it."""
+
+import csv
+import io
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cytoray import storage
+from cytoray.errors import UserError
+
+_SEPARATORS = ",;\t|"
+_LINES_ABOVE_HEADER = 30
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def fold(name: str) -> str:
+    """A name without case, spaces or punctuation, so that `ASC-US` equals `asc_us`. `CD4+` keeps its sign."""
+    return "".join(letter for letter in name.casefold() if letter.isalnum() or letter == "+")
+
+
+def parse_number(text: Any, place: str, what: str) -> float:
+    """Pixel positions have no thousands mark, so `12,5` is a decimal and `1,250` is refused as ambiguous."""
+    whole, comma, decimals = str(text).strip().partition(",")
+    if comma and len(decimals) == 3:
+        raise UserError(f"{place}: {what} is {text!r}, which may be thousands or decimals. Write it without a comma.")
+    try:
+        number = float(f"{whole}.{decimals}" if comma else whole)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise UserError(f"{place}: {what} is {text!r}, which is not a number. Correct or remove it.")
+    return number
+
+
+@dataclass(frozen=True)
+class Row:
+    place: str
+    cells: dict[str, str]
+
+    def get(self, column: str) -> str:
+        cell = self.cells.get(fold(column), "")
+        return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
+
+    def text(self, column: str) -> str:
+        if not self.get(column):
+            raise UserError(f"{self.place}: {column} is empty. Fill it in or remove the row.")
+        return self.get(column)
+
+    def number(self, column: str) -> float:
+        return parse_number(self.text(column), self.place, column)
+
+
+def read_table(uri: str, required: Sequence[str]) -> list[Row]:
+    """The rows under the first line that names all required columns, whatever the separator."""
+    lines = io.StringIO(storage.read_text(uri), newline=None).readlines()
+    for above, line in enumerate(lines[:_LINES_ABOVE_HEADER]):
+        for separator in _SEPARATORS:
+            header = [fold(cell) for cell in line.split(separator)]
+            if all(fold(column) in header for column in required):
+                if repeated := [column for column in required if header.count(fold(column)) > 1]:
+                    raise UserError(f"{uri}, line {above + 1}: two columns are named {repeated[0]}. Keep one.")
+                return _rows(uri, lines, above, separator, header)
+    raise UserError(f"{uri} has no header with the columns {', '.join(required)}. Add or rename them.")
+
+
+def _rows(uri: str, lines: list[str], above: int, separator: str, header: list[str]) -> list[Row]:
+    reader = csv.reader(lines[above + 1 :], delimiter=separator, skipinitialspace=True)
+    rows = []
+    try:
+        for cells in reader:
+            cells = [cell.strip() for cell in cells]
+            place = f"{uri}, line {above + 1 + reader.line_num}"
+            if any(cells[len(header) :]):
+                raise UserError(f"{place} has more cells than the header. Quote values that contain {separator!r}.")
+            if any(cells) and [fold(cell) for cell in cells] != header:
+                rows.append(Row(place, dict(zip(header, cells, strict=False))))
+    except csv.Error as error:
+        raise UserError(f"{uri}, line {above + 1 + reader.line_num}: {error}. Look for an unclosed quote.") from error
+    return rows
+
+
+def format_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
+    """CSV in which text that a spreadsheet would run as a formula starts with an apostrophe."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(header)
+    writer.writerows(
+        [f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell for cell in row]
+        for row in rows
+    )
+    return text.getvalue().encode()

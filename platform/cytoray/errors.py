@@ -1,0 +1,21 @@
+"""Mistakes that the user can put right."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """Says what is wrong and what to do about it. The command line shows it without a traceback."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence with the nearest valid name, or with all of them if none is near."""
+    known = list(known)
+    nearest = get_close_matches(name, known, n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."
+
+
+def some(items: Sequence[str], shown: int = 3, separator: str = ", ") -> str:
+    """The first few of a list that may be long."""
+    rest = f"{separator}and {len(items) - shown} more" if len(items) > shown else ""
+    return separator.join(items[:shown]) + rest

@@ -1,0 +1,31 @@
+"""Intervals and paired tests that respect groups."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy.stats import binomtest
+
+RESAMPLES = 500
+
+
+def bootstrap(statistic: Callable[[np.ndarray], np.ndarray], groups: Sequence[str]) -> np.ndarray:
+    """95 % percentile intervals, (values, 2), from drawing whole groups with replacement.
+
+    `statistic` takes how often each item was drawn. Draws in which a value is undefined (NaN) do not count for it.
+    One group gives no interval.
+    """
+    _, group_of = np.unique(groups, return_inverse=True)
+    count = group_of.max() + 1
+    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), size=RESAMPLES)
+    values = np.array([statistic(draw[group_of]) for draw in draws])
+    intervals = np.full((values.shape[1], 2), np.nan)
+    defined = ~np.isnan(values).all(0) & (count > 1)
+    if defined.any():
+        intervals[defined] = np.nanpercentile(values[:, defined], [2.5, 97.5], axis=0).T
+    return intervals
+
+
+def mcnemar(first_hits: np.ndarray, second_hits: np.ndarray) -> float:
+    """The exact two-sided p-value that two models, scored on the same cases, miss equally often."""
+    only_first, only_second = int((first_hits & ~second_hits).sum()), int((second_hits & ~first_hits).sum())
+    return float(binomtest(only_first, only_first + only_second).pvalue) if only_first + only_second else 1.0

@@ -1,0 +1,121 @@
+"""Files at any fsspec URI, and names derived from content."""
+
+import dataclasses
+import hashlib
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+from fsspec import AbstractFileSystem
+from fsspec.core import url_to_fs
+from fsspec.implementations.local import LocalFileSystem
+
+from cytoray.errors import UserError
+
+
+def home() -> Path:
+    """Where the embedded MLflow database, tile stores and stages live unless told otherwise."""
+    return Path(os.environ.get("CYTORAY_HOME") or "~/cytoray").expanduser().absolute()
+
+
+def locate(uri: str) -> tuple[AbstractFileSystem, str]:
+    try:
+        return url_to_fs(uri)
+    except (ImportError, ValueError) as error:
+        raise UserError(f"Cannot open {uri}: {error}") from error
+
+
+def absolute(uri: str | Path) -> str:
+    """A name that means the same in a process with another working directory."""
+    filesystem, path = locate(str(uri))
+    return _as_uri(filesystem, path).rstrip("/")
+
+
+def exists(uri: str) -> bool:
+    filesystem, path = locate(uri)
+    return filesystem.exists(path)
+
+
+def is_file(uri: str) -> bool:
+    filesystem, path = locate(uri)
+    return filesystem.isfile(path)
+
+
+def list_files(uri: str) -> list[str]:
+    """Every file below a folder, sorted, without the hidden files and folders that systems leave behind."""
+    filesystem, root = locate(uri)
+    paths = []
+    for folder, subfolders, files in filesystem.walk(root, detail=True):
+        for name in [name for name in subfolders if name.startswith((".", "__MACOSX"))]:
+            del subfolders[name]
+        for name, entry in files.items():
+            path = f"{folder}/{name}" if name else folder
+            if name.startswith("."):
+                continue
+            linked_folder = entry.get("islink") and filesystem.isdir(path)
+            if not linked_folder:
+                paths.append(_as_uri(filesystem, path))
+            elif not Path(folder).resolve().is_relative_to(Path(path).resolve()):  # A link upwards would never end.
+                paths += list_files(path)
+    return sorted(paths)
+
+
+def read_bytes(uri: str) -> bytes:
+    filesystem, path = locate(uri)
+    try:
+        return filesystem.cat_file(path)
+    except OSError as error:
+        raise UserError(f"Cannot read {uri}: {error.strerror or 'no such file'}. Check the path.") from error
+
+
+def read_text(uri: str) -> str:
+    try:
+        return read_bytes(uri).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{uri} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
+
+
+def write_bytes(uri: str, content: bytes) -> None:
+    """Writes a file whole or not at all."""
+    filesystem, path = locate(uri)
+    folder = path.rpartition("/")[0]
+    try:
+        filesystem.makedirs(folder, exist_ok=True)
+        if isinstance(filesystem, LocalFileSystem):
+            draft = Path(folder, f".{uuid.uuid4().hex}")
+            draft.write_bytes(content)
+            draft.replace(path)
+        else:
+            filesystem.pipe_file(path, content)  # Object stores publish an upload at once.
+    except OSError as error:
+        raise UserError(f"Cannot write {uri}: {error.strerror or error}.") from error
+
+
+def write_json(uri: str, value: Any) -> None:
+    write_bytes(uri, json.dumps(value, indent=2, default=_plain, allow_nan=False).encode())
+
+
+def read_versioned(uri: str, supported: int) -> dict[str, Any]:
+    """One of our own JSON files, refused if a later cytoray wrote it."""
+    content = json.loads(read_bytes(uri))
+    if content["format"] > supported:
+        raise UserError(f"{uri} has format {content['format']}; this cytoray reads up to {supported}. Upgrade cytoray.")
+    return content
+
+
+def digest(value: Any) -> str:
+    """A short name for bytes, or for anything made of dataclasses, arrays and JSON values."""
+    content = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True, default=_plain).encode()
+    return hashlib.sha256(content).hexdigest()[:20]
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return value.tolist()
+
+
+def _as_uri(filesystem: AbstractFileSystem, path: str) -> str:
+    return path if isinstance(filesystem, LocalFileSystem) else filesystem.unstrip_protocol(path)
