@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from cytoray import storage
 from cytoray.data.hierarchy import Hierarchy
 from cytoray.data.tables import fold
 
@@ -90,6 +91,12 @@ class Dataset:
 
     def part(self, split: Split) -> list[Sample]:
         return [sample for sample in self.samples if sample.split == split]
+
+    def fingerprint(self) -> str:
+        """Changes with any pixel, box, label or split, and not with where the files lie."""
+        cells = [[(cell.box, cell.label, cell.cluster) for cell in sample.cells] for sample in self.samples]
+        images = [(sample.content, sample.upright, sample.split) for sample in self.samples]
+        return storage.digest([images, cells, self.points, list(self.class_counts())])
 
     def class_counts(self, split: Split | None = None) -> dict[str, int]:
         """Cells per class, in order of severity."""

@@ -33,6 +33,11 @@ class Detections:
         return Findings(self.boxes[cells], labels, self.probabilities[cells, labels])
 
 
+def selection_score(headline: dict[str, float]) -> float:
+    """What weights and champions are chosen by. AP alone swings with a few cells of a rare class."""
+    return (headline["ap"] + headline["ap50_any"]) / 2
+
+
 class Evaluation:
     """Findings beside annotations. `labels` may give a cell several classes; `cells` holds each once."""
 

@@ -1,0 +1,90 @@
+"""Cutting an image into tiles of one shape, at the scale that a model works at."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from PIL import Image
+
+from cytoray.data.samples import Sample
+from cytoray.recipes import Count, Whole
+
+_GLASS = 255
+_MULTIPLE = 32  # The coarsest stride of common backbones.
+
+
+@dataclass(frozen=True)
+class TileSettings:
+    size: Count = 512
+    """The longest side of a tile."""
+    cell_size: Count | None = None
+    """Images shrink until the median annotated cell is this many pixels across. If null, `window` decides."""
+    window: Count = 2048
+    """Without `cell_size`: this many source pixels, or a whole image if that is smaller, become one tile."""
+    overlap: Whole | None = None
+    """Source pixels shared by neighbouring tiles. If null, enough to hold nearly any annotated cell."""
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """`scale` is tile pixels per source pixel. All other sizes are in tile pixels."""
+
+    scale: float
+    width: int
+    height: int
+    overlap: int
+
+    def scaled(self, size: tuple[int, int]) -> tuple[int, int]:
+        return max(1, round(size[0] * self.scale)), max(1, round(size[1] * self.scale))
+
+    def factors(self, size: tuple[int, int]) -> np.ndarray:
+        """What the four coordinates of a box are multiplied by."""
+        return np.tile(np.divide(self.scaled(size), size), 2).astype(np.float32)
+
+    def starts(self, size: tuple[int, int]) -> tuple[list[int], list[int]]:
+        """Left and top edges of the tiles, spread evenly so that the last ends with the image."""
+
+        def along(length: int, tile: int) -> list[int]:
+            count = 1 + max(0, -((tile - length) // (tile - self.overlap)))
+            return np.linspace(0, max(0, length - tile), count).round().astype(int).tolist()
+
+        width, height = self.scaled(size)
+        return along(width, self.width), along(height, self.height)
+
+    def origins(self, size: tuple[int, int]) -> list[tuple[int, int]]:
+        return list(product(*self.starts(size)))
+
+    def place(self, sample: Sample) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Per tile: all the sample's boxes in its pixels, which of them touch it, and which are centred in it."""
+        assert sample.size
+        boxes = sample.boxes(clipped=False) * self.factors(sample.size)
+        limit = np.array([self.width, self.height])
+        for origin in self.origins(sample.size):
+            moved = boxes - np.float32(origin * 2)
+            centres = (moved[:, :2] + moved[:, 2:]) / 2
+            yield moved, ((moved[:, 2:] > 1) & (moved[:, :2] < limit - 1)).all(1), ((centres >= 0) & (centres <= limit)).all(1)
+
+    def cut(self, image: Image.Image) -> Iterator[np.ndarray]:
+        """Tiles (height, width, 3) in the order of `origins`, filled up with white."""
+        pixels = np.asarray(image.resize(self.scaled(image.size), Image.Resampling.BICUBIC))
+        for x, y in self.origins(image.size):
+            part = pixels[y : y + self.height, x : x + self.width]
+            tile = np.full((self.height, self.width, 3), _GLASS, np.uint8)
+            tile[: part.shape[0], : part.shape[1]] = part
+            yield tile
+
+
+def fit_tiling(samples: Sequence[Sample], boxes: np.ndarray, settings: TileSettings) -> Tiling:
+    """A scale and a tile shape for these images and boxes. Tiles are no larger than the images need."""
+    sizes = np.array([sample.size for sample in samples])
+    extents = boxes[:, 2:] - boxes[:, :2]
+    if settings.cell_size:
+        scale = min(1.0, settings.cell_size / np.median(np.sqrt(extents.prod(1))))
+    else:
+        scale = settings.size / min(settings.window, np.median(sizes.max(1)))
+    scale = float(f"{scale:.3g}")
+    needed = np.minimum((np.quantile(sizes, 0.95, axis=0, method="higher") * scale).round(), settings.size)
+    width, height = (np.ceil(needed / _MULTIPLE).astype(int) * _MULTIPLE).tolist()
+    overlap = 1.5 * np.quantile(extents.max(1), 0.99) if settings.overlap is None else settings.overlap
+    return Tiling(scale, width, height, min(round(overlap * scale), min(width, height) // 2))

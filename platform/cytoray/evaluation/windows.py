@@ -1,0 +1,57 @@
+"""Joining the detections on an image's tiles."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cytoray.data.tiling import Tiling
+from cytoray.evaluation.detection import Detections
+from cytoray.evaluation.matching import overlaps
+
+_SAME_CELL = 0.5
+
+
+def merge_tiles(found: Sequence[Detections], tiling: Tiling, size: tuple[int, int]) -> Detections:
+    """From one result per tile of `tiling.origins(size)` to one for the image, in its own pixels, best first.
+
+    A tile answers for the centres up to the middle of its overlaps, where it sees cells whole, and a little
+    beyond, so that none falls between two tiles. What two tiles then both report is kept once.
+    """
+    xs, ys = tiling.starts(size)
+    width, height = tiling.scaled(size)
+    across, down = _spans(xs, tiling.width, width, tiling.overlap), _spans(ys, tiling.height, height, tiling.overlap)
+    tiles = {}
+    for (column, row), detections in zip(np.ndindex(len(xs), len(ys)), found, strict=True):
+        boxes = (detections.boxes + np.float32([xs[column], ys[row]] * 2)).clip(0, np.float32([width, height] * 2))
+        centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+        low, high = zip(across[column], down[row], strict=True)
+        own = ((centres >= low) & (centres <= high) & (boxes[:, 2:] - boxes[:, :2] >= 1)).all(1)
+        tiles[column, row] = Detections(boxes[own], detections.probabilities[own])
+    kept = [(tile, ~_outdone(place, tiles)) for place, tile in tiles.items()]
+    boxes = np.concatenate([tile.boxes[keep] for tile, keep in kept]) / tiling.factors(size)
+    probabilities = np.concatenate([tile.probabilities[keep] for tile, keep in kept])
+    order = np.argsort(-probabilities.sum(1), kind="stable")
+    return Detections(boxes[order].clip(0, np.float32(size * 2)), probabilities[order])
+
+
+def _spans(starts: list[int], tile: int, length: int, overlap: int) -> list[tuple[float, float]]:
+    seams = [(start + tile + following) / 2 for start, following in zip(starts, starts[1:], strict=False)]
+    slack = overlap / 8
+    return [(low - slack, high + slack) for low, high in zip([0, *seams], [*seams, length], strict=True)]
+
+
+def _outdone(place: tuple[int, int], tiles: dict[tuple[int, int], Detections]) -> np.ndarray:
+    """Which of a tile's detections a neighbour also has, with a higher score. Cells pair off one to one."""
+    own = tiles[place]
+    outdone = np.zeros(len(own.boxes), bool)
+    for dx, dy in np.ndindex(3, 3):
+        neighbour = (place[0] + dx - 1, place[1] + dy - 1)
+        other = tiles.get(neighbour)
+        if other is None or other is own or not len(other.boxes) or not len(own.boxes):
+            continue
+        iou = overlaps(own.boxes, other.boxes)
+        twin = iou.argmax(1)
+        mutual = (iou.argmax(0)[twin] == np.arange(len(twin))) & (iou.max(1) > _SAME_CELL)
+        lead = other.probabilities.sum(1)[twin] - own.probabilities.sum(1)
+        outdone |= mutual & ((lead > 0) | ((lead == 0) & (neighbour < place)))
+    return outdone

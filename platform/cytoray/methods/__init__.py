@@ -1,0 +1,18 @@
+"""The published methods, in plain PyTorch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from cytoray.errors import UserError, suggest
+
+if TYPE_CHECKING:
+    from cytoray.methods.base import Method
+
+METHODS = {"pgcc": "Train PGCC-Net to detect abnormal cells, evaluate it and register it."}
+"""Each name is a command, and a folder with a module `method` that defines METHOD."""
+
+
+def get_method(name: str) -> "Method":
+    if name not in METHODS:
+        raise UserError(f"There is no method {name}. {suggest(name, METHODS)}")
+    return import_module(f"cytoray.methods.{name}.method").METHOD

@@ -1,0 +1,116 @@
+"""Any timm model as a feature pyramid."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cytoray.errors import UserError, suggest
+from cytoray.recipes import Count, Whole
+from cytoray.training.stages import Weights, read_weights
+
+
+@dataclass(frozen=True)
+class BackboneSettings:
+    name: str = "resnet50.a1_in1k"
+    weights: str = "pretrained"
+    """`pretrained` (downloaded by timm), `random`, or the URI of a safetensors file of this timm model."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """Passed to `timm.create_model`."""
+    frozen_stride: Whole = 0
+    """Layers down to this stride are not trained."""
+    strides: tuple[Count, ...] = (4, 8, 16, 32)
+    """The levels of the pyramid."""
+    channels: Count = 256
+
+    def __post_init__(self) -> None:
+        if not self.strides or any(b != 2 * a for a, b in zip(self.strides, self.strides[1:], strict=False)):
+            raise UserError(f"backbone.strides must double from one to the next, like [8, 16], not {list(self.strides)}.")
+
+
+class Pyramid(nn.Module):
+    """Images from 0 to 1 in, one map per stride out. Batch norm keeps its pretrained statistics."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, settings: BackboneSettings, pretrained: bool = False) -> None:
+        super().__init__()
+        self.strides = settings.strides
+        with torch.device("meta"):
+            offered = _create(settings).feature_info
+        reductions = offered.reduction()
+        # The deepest feature of the nearest stride. Transformers have one stride, and are resized to the others.
+        nearest = [min(reversed(range(len(reductions))), key=lambda i: abs(math.log2(reductions[i] / s))) for s in self.strides]
+        used = sorted(set(nearest))
+        self._sources = [used.index(index) for index in nearest]
+        self.body = _create(settings, pretrained=pretrained, out_indices=[offered.out_indices[index] for index in used])
+        self._channels_last = getattr(self.body, "output_fmt", None) == "NHWC"
+        widths = self.body.feature_info.channels()
+        self.lateral = nn.ModuleList(nn.Conv2d(widths[source], settings.channels, 1) for source in self._sources)
+        self.smooth = nn.ModuleList(nn.Conv2d(settings.channels, settings.channels, 3, padding=1) for _ in self.strides)
+        config = self.body.pretrained_cfg
+        self.register_buffer("mean", torch.tensor(config["mean"]).view(3, 1, 1))
+        self.register_buffer("deviation", torch.tensor(config["std"]).view(3, 1, 1))
+        self._freeze(settings.frozen_stride)
+
+    def train(self, mode: bool = True) -> "Pyramid":
+        super().train(mode)
+        for module in self.body.modules():
+            if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                module.eval()
+        return self
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        features = self.body(((images - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last))
+        maps: list[Tensor] = []
+        for level in reversed(range(len(self.strides))):
+            size = [-(-side // self.strides[level]) for side in images.shape[2:]]
+            feature = features[self._sources[level]]
+            lateral = self.lateral[level](feature.permute(0, 3, 1, 2) if self._channels_last else feature)
+            if list(lateral.shape[2:]) != size:
+                lateral = functional.interpolate(lateral, size, mode="bilinear").to(lateral.dtype)
+            maps.insert(0, lateral + functional.interpolate(maps[0], size).to(lateral.dtype) if maps else lateral)
+        return [smooth(level) for smooth, level in zip(self.smooth, maps, strict=True)]
+
+    def _freeze(self, stride: int) -> None:
+        """Also freezes weights that no output depends on, for whose gradients other workers would wait."""
+        shallow = [info["module"] for info in self.body.feature_info.info if info["reduction"] <= stride]
+        named = list(self.body.named_parameters())
+        prefixes = tuple(f"{spelling}." for name in shallow for spelling in (name, name.replace(".", "_")))
+        last = max((index for index, (name, _) in enumerate(named) if name.startswith(prefixes)), default=-1)
+        with torch.enable_grad():
+            total = sum(feature.sum() for feature in self.body.eval()(torch.zeros(1, 3, 64, 64)))
+            gradients = torch.autograd.grad(total, [weight for _, weight in named], allow_unused=True)
+        for index, ((_, weight), gradient) in enumerate(zip(named, gradients, strict=True)):
+            weight.requires_grad_(index > last and gradient is not None)
+
+
+def starting_weights(settings: BackboneSettings, seed: int) -> Weights:
+    """The weights of the pyramid's `body`. Failing to get them is an error, never a random start."""
+    if not timm.is_model(settings.name):
+        raise UserError(f"backbone.name: timm has no model {settings.name}. {suggest(settings.name, timm.list_models())[:80]}")
+    torch.manual_seed(seed)
+    try:
+        body = Pyramid(settings).body
+    except (RuntimeError, AssertionError, TypeError, AttributeError) as error:
+        raise UserError(f"backbone.name: {settings.name} gives no feature maps ({error}). Choose another.") from error
+    if settings.weights == "random":
+        return body.state_dict()
+    try:
+        return Pyramid(settings, pretrained=True).body.state_dict()
+    except Exception as error:  # The hub's client raises many unrelated kinds.
+        raise UserError(
+            f"Could not load the weights of {settings.name} ({str(error).splitlines()[0]}). Connect to huggingface.co, "
+            "or pass --set backbone.weights=FILE.safetensors, or --set backbone.weights=random to do without."
+        ) from error
+
+
+def _create(settings: BackboneSettings, pretrained: bool = False, **more: Any) -> Any:
+    if pretrained and settings.weights != "pretrained":
+        more["pretrained_cfg_overlay"] = {"state_dict": read_weights(settings.weights)}
+    return timm.create_model(settings.name, pretrained, features_only=True, **(settings.options | more))

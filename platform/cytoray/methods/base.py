@@ -1,0 +1,63 @@
+"""What the platform needs to know about a method."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import torch
+
+from cytoray.data.samples import Dataset
+from cytoray.data.tiling import Tiling
+from cytoray.methods.detection import Detect
+from cytoray.recipes import Amount, Count, Share
+from cytoray.training.stages import Stage, StageResult, Weights
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    """How the score at which a cell is flagged is chosen, on validation data."""
+
+    sensitivity: Share = 0.9
+    most_false_per_image: Amount = 10
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings that all methods have."""
+
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    compile: bool | None = None
+    """Use torch.compile. If null, on GPUs only."""
+    micro_batch: Count | None = None
+    """The most images in one pass on one worker. Larger batches are accumulated."""
+    operating: OperatingPoint = field(default_factory=OperatingPoint)
+
+    def check(self) -> None:
+        """Raises UserError if settings contradict one another."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A recipe applied to a data set."""
+
+    classes: tuple[str, ...]
+    tiling: Tiling
+    stages: Sequence[Stage]
+    network: dict[str, Any]
+    """JSON from which the method's `load` builds the trained network."""
+    facts: dict[str, Any] = field(default_factory=dict)
+    """For `metrics.json`."""
+    files: dict[str, bytes] = field(default_factory=dict)
+    """Written beside the report."""
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    title: str
+    recipes: Mapping[str, Recipe]
+    plan: Callable[[Any, Dataset], Plan]
+    starting_weights: Callable[[Any, int], Weights]
+    load: Callable[[dict[str, Any], Weights, torch.device], Detect]
+    remarks: Callable[[Sequence[StageResult]], list[str]]
+    """What the user should know about how training went."""

@@ -1,0 +1,1 @@
+"""PGCC-Net: grouped detection of abnormal cells, with correction of confusing labels."""

@@ -1,0 +1,128 @@
+"""PGCC-Net: one proposal network, a head per group of cells, and a fusion head over their boxes (section 3.3)."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cytoray.methods.backbones import BackboneSettings, Pyramid
+from cytoray.methods.pgcc.ccfs import FeatureCentres
+from cytoray.methods.pgcc.groups import Group
+from cytoray.methods.pgcc.recipe import DetectorSettings, PredictSettings
+from cytoray.methods.rcnn import boxes, rpn
+from cytoray.methods.rcnn.head import BOX_WEIGHTS, BoxHead, HeadOutput
+from cytoray.methods.rcnn.pooling import RoIPool
+
+_MIRRORED_AXES = ((), (3,), (2,), (2, 3))
+_FINAL_ROUNDS = 16
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """All that is needed to build the network again."""
+
+    classes: tuple[str, ...]
+    groups: tuple[Group, ...]
+    anchors: tuple[tuple[tuple[float, ...], ...], ...]
+    backbone: BackboneSettings
+    detector: DetectorSettings
+    points: bool
+    """Boxes are squares around points, and stay whole at the edge of a view."""
+    fusion: bool = False
+    merge: bool = False
+    """Whether the fusion head looks at the group heads' boxes, rather than at the same proposals as they do."""
+
+
+class PGCCNet(nn.Module):
+    local_labels: Tensor
+    """(groups, 1 + classes, 2): what a group's head calls an individual or a cluster of a class; 0 if not its own."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        backbone, detector, classes = architecture.backbone, architecture.detector, architecture.classes
+        inputs = backbone.channels * detector.bins**2
+        self.pyramid = Pyramid(backbone)
+        self.rpn = rpn.ProposalNetwork(backbone.channels, backbone.strides, architecture.anchors)
+        self.heads = nn.ModuleList(BoxHead(inputs, detector.head_width, len(group.classes)) for group in architecture.groups)
+        self.fusion = BoxHead(inputs, detector.head_width, len(classes)) if architecture.fusion else None
+        self.centres = FeatureCentres(len(classes), detector.head_width) if architecture.fusion else None
+        self.register_buffer("local_labels", torch.tensor([g.local_labels(classes) for g in architecture.groups]), persistent=False)
+
+    def look(self, images: Tensor) -> tuple[RoIPool, list[rpn.Level], Tensor, Tensor]:
+        """The pool of features, the proposal network's output, its proposals, and which of those are real."""
+        maps = self.pyramid(images)
+        levels = self.rpn(maps)
+        detector = self.architecture.detector
+        size = None if self.architecture.points else (images.shape[2], images.shape[3])
+        return self._pool(maps), levels, *rpn.propose(levels, detector.candidates, detector.proposals, size)
+
+    @torch.no_grad()
+    def fusion_proposals(self, pool: RoIPool, proposals: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
+        """The group heads' boxes, merged: of each proposal, the version of the head that is surest of it."""
+        if not self.architecture.merge:
+            return proposals, real
+        pooled = pool(proposals)
+        outputs = [head(pooled) for head in self.heads]
+        # Log odds of any class against background, which do not saturate as probabilities do.
+        odds = torch.stack([out.logits[..., 1:].logsumexp(-1) - out.logits[..., 0] for out in outputs], -1)
+        scores, surest = odds.max(-1)
+        offsets = torch.stack([out.offsets for out in outputs], -1).take_along_dim(surest[..., None, None], -1)[..., 0]
+        refined = boxes.decode(offsets, proposals, BOX_WEIGHTS)
+        count = self.architecture.detector.fusion_proposals
+        best, real = boxes.best_distinct(refined, scores.masked_fill(~real, -math.inf), rpn.DUPLICATE_IOU, count, rpn.SUPPRESSION_ROUNDS)
+        return boxes.take(refined, best), real
+
+    def group_probabilities(self, outputs: list[HeadOutput]) -> Tensor:
+        """Each head's probability of each class, (groups, batch, regions, 1 + classes); 0 for classes not its own."""
+        columns = self.local_labels.amax(2)
+        return torch.stack([out.logits.softmax(-1)[..., own] * (own > 0) for out, own in zip(outputs, columns, strict=True)])
+
+    def detect(self, pixels: Tensor, settings: PredictSettings) -> tuple[Tensor, Tensor]:
+        """uint8 tiles (batch, height, width, 3) give boxes (batch, cells, 4) and probabilities (batch, cells, classes).
+
+        Rows past a tile's last cell have probability 0.
+        """
+        images = pixels.permute(0, 3, 1, 2) / 255
+        pool, _, regions, real = self.look(images)
+        if self.fusion is not None:
+            regions, real = self.fusion_proposals(pool, regions, real)
+        found, probabilities = self._judge(pool, regions, settings.group_vote)
+        for axes in _MIRRORED_AXES[1 : settings.views]:
+            mirrored = self._judge(self._pool(self.pyramid(images.flip(axes))), _mirror(regions, axes, images), settings.group_vote)
+            found, probabilities = found + _mirror(mirrored[0], axes, images), probabilities + mirrored[1]
+        found, probabilities = found / settings.views, probabilities / settings.views
+        scores = probabilities.sum(-1).masked_fill(~real, -math.inf)
+        best, real = boxes.best_distinct(found, scores, settings.duplicate_iou, settings.cells, _FINAL_ROUNDS)
+        return boxes.take(found, best), boxes.take(probabilities, best) * real[..., None]
+
+    def _pool(self, maps: list[Tensor]) -> RoIPool:
+        return RoIPool(maps, self.architecture.backbone.strides, self.architecture.detector.bins)
+
+    def _judge(self, pool: RoIPool, regions: Tensor, group_vote: float) -> tuple[Tensor, Tensor]:
+        pooled = pool(regions)
+        verdicts = []
+        group_vote = 1.0 if self.fusion is None else group_vote
+        if group_vote > 0:
+            outputs = [head(pooled) for head in self.heads]
+            by_group = self.group_probabilities(outputs)[..., 1:]
+            say = functional.normalize(by_group.sum(-1, keepdim=True) + 1e-12, p=1, dim=0)
+            offsets = (say * torch.stack([output.offsets for output in outputs])).sum(0)
+            # Several heads may each be sure of one cell.
+            verdicts.append((group_vote, offsets, by_group.sum(0) / by_group.sum((0, 3)).clamp(min=1)[..., None]))
+        if self.fusion is not None and group_vote < 1:
+            output = self.fusion(pooled)
+            verdicts.append((1 - group_vote, output.offsets, output.logits.softmax(-1)[..., 1:]))
+        offsets = torch.stack([weight * offsets for weight, offsets, _ in verdicts]).sum(0)
+        return boxes.decode(offsets, regions, BOX_WEIGHTS), torch.stack([weight * p for weight, _, p in verdicts]).sum(0)
+
+
+def _mirror(regions: Tensor, axes: tuple[int, ...], images: Tensor) -> Tensor:
+    x0, y0, x1, y1 = regions.unbind(-1)
+    if 3 in axes:
+        x0, x1 = images.shape[3] - x1, images.shape[3] - x0
+    if 2 in axes:
+        y0, y1 = images.shape[2] - y1, images.shape[2] - y0
+    return torch.stack([x0, y0, x1, y1], -1)

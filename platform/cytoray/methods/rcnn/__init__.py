@@ -1,0 +1,1 @@
+"""The parts of Faster R-CNN, for whole batches at fixed shapes."""

@@ -1,0 +1,89 @@
+"""One worker's share of a tile store, as batches of uint8 tensors."""
+
+import io
+import random
+from collections.abc import Callable, Iterable, Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from torch import Tensor
+
+from cytoray import storage
+from cytoray.data.samples import Split
+from cytoray.data.tile_store import TileStore
+from cytoray.training import collectives
+
+Batch = dict[str, Tensor]
+Reader = Callable[[list[str]], Iterable[pa.Table]]
+
+MEMORY_BYTES = 2 * 2**30
+
+
+def read_here(files: list[str]) -> Iterator[pa.Table]:
+    return (pq.read_table(io.BytesIO(storage.read_bytes(file))) for file in files)
+
+
+class Feed:
+    """Shards by file, so that no worker waits for another to start an epoch, and no row is dropped.
+
+    A shard under `memory` bytes is read once and stays on the device. A larger one streams in chunks of that size.
+    """
+
+    def __init__(self, store: TileStore, device: torch.device, read: Reader = read_here, memory: int = MEMORY_BYTES):
+        self.store, self.device, self._read = store, device, read
+        self._most_tiles = max(1, memory // store.tile_bytes)
+        self._kept: dict[Split, list[Batch]] = {}
+
+    def chunks(self, split: Split, shuffle: random.Random | None = None) -> Iterator[Batch]:
+        """One pass over the shard."""
+        if split in self._kept:
+            return iter(self._kept[split])
+        every = self.store.files(split)
+        files = every[collectives.rank() :: collectives.world_size()]
+        if split == "train" and not files:
+            files = [every[collectives.rank() % len(every)]]
+        if self.store.tiles[split] * len(files) / len(every) <= self._most_tiles:
+            self._kept[split] = [self._on_device(list(self._read(files)))] if files else []
+            return iter(self._kept[split])
+        return self._stream(shuffle.sample(files, len(files)) if shuffle else files)
+
+    def batches(self, size: int, showings: Callable[[Batch, torch.Generator], Tensor], seed: int) -> Iterator[Batch]:
+        """Training batches without end. An epoch shows each tile `showings` times; `copy` marks all but the first."""
+        generator, shuffle = torch.Generator().manual_seed(seed), random.Random(seed)
+        pieces: list[Batch] = []
+        lacking = size
+        while True:
+            for chunk in self.chunks("train", shuffle):
+                counts = showings(chunk, generator)
+                rows = torch.repeat_interleave(counts)
+                copies = rows.diff(prepend=rows.new_tensor([-1])) == 0
+                order = torch.randperm(len(rows), generator=generator)
+                rows, copies = rows[order].to(self.device), copies[order].to(self.device)
+                while len(rows):
+                    taken = min(lacking, len(rows))
+                    piece = {name: values.index_select(0, rows[:taken]) for name, values in chunk.items()}
+                    pieces.append({**piece, "copy": copies[:taken]})
+                    rows, copies, lacking = rows[taken:], copies[taken:], lacking - taken
+                    if not lacking:
+                        yield _joined(pieces)
+                        pieces, lacking = [], size
+
+    def _stream(self, files: list[str]) -> Iterator[Batch]:
+        tables: list[pa.Table] = []
+        for table in self._read(files):
+            tables.append(table)
+            if sum(map(len, tables)) >= self._most_tiles:
+                chunk, tables = self._on_device(tables), []
+                yield chunk
+        if tables:
+            yield self._on_device(tables)
+
+    def _on_device(self, tables: list[pa.Table]) -> Batch:
+        # Sorted, so that a seed gives the same batches in whatever order the blocks arrived.
+        table = pa.concat_tables(tables).sort_by([("image", "ascending"), ("tile", "ascending")])
+        return {name: torch.from_numpy(values).to(self.device) for name, values in self.store.unpack(table).items()}
+
+
+def _joined(pieces: list[Batch]) -> Batch:
+    return pieces[0] if len(pieces) == 1 else {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}

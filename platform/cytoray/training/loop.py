@@ -1,0 +1,182 @@
+"""The training loop of every method, for one worker or many."""
+
+import contextlib
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from cytoray.errors import UserError
+from cytoray.training import collectives
+from cytoray.training.feed import Batch, Feed
+from cytoray.training.hardware import autocast
+from cytoray.training.task import Progress, Reporter, Runtime, Schedule, Task
+
+_STEPS_PER_REPORT = 10  # Reading a loss waits for the device, so it is not done at every step.
+
+
+@dataclass(frozen=True)
+class Outcome:
+    steps: int
+    seconds: float
+    images_per_second: float
+    best_step: int
+    validation: dict[str, float]
+    tallies: dict[str, float]
+    """The task's single-number tallies, summed over all steps."""
+
+
+class Stepper:
+    """One optimiser step on this worker's part of the batch. Nothing in it waits for the device."""
+
+    def __init__(self, task: Task, schedule: Schedule, steps: int, runtime: Runtime, device: torch.device) -> None:
+        self.task, self.schedule, self.runtime, self.device = task, schedule, runtime, device
+        self.weights = [weight for weight in task.parameters() if weight.requires_grad]
+        self.optimizer = _optimizer(task, schedule)
+        self.rates = torch.optim.lr_scheduler.LambdaLR(self.optimizer, lambda step: _rate(step, steps, schedule.warmup))
+        self.scaler = torch.amp.GradScaler(device.type, enabled=runtime.precision == "fp16")
+        self.parallel = None
+        if collectives.world_size() > 1:
+            self.parallel = DistributedDataParallel(task, broadcast_buffers=False, gradient_as_bucket_view=True)
+        module: nn.Module = self.parallel or task
+        self.forward = torch.compile(module, dynamic=False) if runtime.compile else module
+        self.augment = torch.compile(task.augment, dynamic=False) if runtime.compile else task.augment
+
+    def __call__(self, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """This worker's share of each loss, and the tallies of all workers."""
+        batch = self.augment(batch)
+        size = len(next(iter(batch.values())))
+        losses: dict[str, Tensor] = {}
+        tallies: dict[str, Tensor] = {}
+        for start in range(0, size, self.runtime.micro_batch or size):
+            end = min(size, start + (self.runtime.micro_batch or size))
+            share = (end - start) / self.schedule.batch_size
+            with self.parallel.no_sync() if self.parallel and end < size else contextlib.nullcontext():
+                with autocast(self.device, self.runtime.precision):
+                    new_losses, new_tallies = self.forward({name: values[start:end] for name, values in batch.items()})
+                # Gradients are averaged over workers, whose parts of the batch may differ in size.
+                self.scaler.scale(sum(new_losses.values()) * share * collectives.world_size()).backward()
+            _add(losses, {name: loss * share for name, loss in new_losses.items()})
+            _add(tallies, new_tallies)
+        self.scaler.unscale_(self.optimizer)
+        if self.schedule.clip_norm:
+            nn.utils.clip_grad_norm_(self.weights, self.schedule.clip_norm, foreach=True)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        self.rates.step()
+        tallies = {name: collectives.summed(tally) for name, tally in tallies.items()}
+        self.task.after_step(tallies)
+        return losses, tallies
+
+
+class WeightAverage:
+    """An exponential moving average over about `span` steps. With a span of 1 it is the weights themselves."""
+
+    def __init__(self, weights: list[nn.Parameter], span: float) -> None:
+        self._weights, self._span = [weight.detach() for weight in weights], span
+        self._average = [weight.clone() for weight in self._weights] if span > 1 else []
+
+    def update(self, step: int) -> None:
+        if self._average:
+            # Early on the span is shorter, or the untrained weights would linger.
+            torch._foreach_lerp_(self._average, self._weights, 1 / min(self._span, 1 + step / 4))
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        self._swap()
+        yield
+        self._swap()
+
+    def _swap(self) -> None:
+        for weight, average in zip(self._weights, self._average, strict=False):
+            kept = weight.clone()
+            weight.copy_(average)
+            average.copy_(kept)
+
+
+def fit(name: str, task: Task, schedule: Schedule, feed: Feed, runtime: Runtime, report: Reporter) -> Outcome:
+    """Trains for a fixed number of steps, and leaves the task with the weights that validated best."""
+    rank, workers = collectives.rank(), collectives.world_size()
+    seed = runtime.seed * 100_003 + rank
+    torch.manual_seed(seed)
+    task.to(feed.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    steps = schedule.total_steps(feed.store.tiles["train"])
+    stepper = Stepper(task, schedule, steps, runtime, feed.device)
+    average = WeightAverage(stepper.weights, schedule.average * steps)
+    batches = feed.batches(len(range(rank, schedule.batch_size, workers)), task.showings, seed)
+    checks = {math.ceil(steps * (number + 1) / schedule.validations) for number in range(schedule.validations)}
+
+    recent: dict[str, Tensor] = {}
+    totals: dict[str, Tensor] = {}
+    best: dict[str, float] = {}
+    best_weights: dict[str, Tensor] = {}
+    best_step = reported = stale = 0
+    started = lap = time.perf_counter()
+    training_seconds = 0.0
+    report(Progress(name, 0, steps, {}))
+    for step in range(1, steps + 1):
+        losses, tallies = stepper(next(batches))
+        average.update(step)
+        _add(recent, losses)
+        _add(totals, {key: tally.double() for key, tally in tallies.items() if not tally.ndim})
+        if step % _STEPS_PER_REPORT and step not in checks:
+            continue
+        metrics = _mean_losses(recent, step - reported, f"{name}, at step {step}")
+        seconds = time.perf_counter() - lap
+        training_seconds += seconds
+        metrics["images_per_second"] = (step - reported) * schedule.batch_size / seconds
+        metrics["learning_rate"] = float(stepper.rates.get_last_lr()[0])
+        if step in checks:
+            with average.applied(), torch.no_grad(), autocast(feed.device, runtime.precision):
+                validation = task.eval().validate(feed)
+                stale += 1
+                if not best or validation["score"] >= best["score"]:
+                    best, best_step, stale = validation, step, 0
+                    best_weights = {key: value.clone() for key, value in task.state_dict().items()}
+            task.train()
+            metrics |= {f"val_{key}": value for key, value in validation.items()}
+        report(Progress(name, step, steps, metrics))
+        recent, reported, lap = {}, step, time.perf_counter()
+        if 0 < schedule.patience <= stale:
+            break
+    task.load_state_dict(best_weights)
+    rate = step * schedule.batch_size / training_seconds
+    return Outcome(step, time.perf_counter() - started, rate, best_step, best, {key: float(n) for key, n in totals.items()})
+
+
+def _add(totals: dict[str, Tensor], values: dict[str, Tensor]) -> None:
+    for name, value in values.items():
+        totals[name] = totals[name] + value.detach() if name in totals else value.detach()
+
+
+def _mean_losses(sums: dict[str, Tensor], steps: int, where: str) -> dict[str, float]:
+    means = (collectives.summed(torch.stack(list(sums.values()))) / steps).tolist()
+    if not math.isfinite(sum(means)):
+        raise UserError(f"Training diverged in stage {where}: the loss is {sum(means)}. Lower its learning_rate.")
+    return {"loss": sum(means), **{f"loss_{name}": mean for name, mean in zip(sums, means, strict=True)}}
+
+
+def _rate(step: int, steps: int, warmup: float) -> float:
+    return min(1.0, (step + 1) / max(1.0, warmup * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
+
+
+def _optimizer(task: Task, schedule: Schedule) -> torch.optim.Optimizer:
+    backbone = set(task.backbone_parameters())
+    groups = [
+        {
+            "params": weights,
+            "lr": schedule.learning_rate * (schedule.backbone_rate if in_backbone else 1),
+            "weight_decay": schedule.weight_decay if decays else 0.0,
+        }
+        for in_backbone in (False, True)
+        for decays in (True, False)
+        if (weights := [w for w in task.parameters() if w.requires_grad and (w in backbone, w.ndim > 1) == (in_backbone, decays)])
+    ]
+    if schedule.optimizer == "sgd":
+        return torch.optim.SGD(groups, momentum=0.9, fused=True)
+    return torch.optim.AdamW(groups, fused=True)

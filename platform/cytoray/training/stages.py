@@ -1,0 +1,94 @@
+"""Stages, whose results are stored under a hash of everything that shaped them."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from cytoray import storage
+from cytoray.training import collectives
+from cytoray.training.feed import Feed
+from cytoray.training.loop import Outcome, fit
+from cytoray.training.task import Reporter, Runtime, Schedule, Task
+
+FORMAT = 1
+Weights = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    schedule: Schedule
+    settings: Any
+    """Its part of the recipe, and what was fitted to the data. `build` receives nothing else of either."""
+    build: Callable[[Any, Weights], Task]
+    """Makes the task from the settings and the weights of the stage before."""
+
+
+@dataclass(frozen=True)
+class StageResult:
+    name: str
+    key: str
+    weights: str
+    reused: bool
+    outcome: Outcome
+
+
+def pack_weights(weights: Mapping[str, Tensor]) -> bytes:
+    return safetensors.torch.save({name: value.detach().cpu().contiguous() for name, value in weights.items()})
+
+
+def read_weights(uri: str) -> Weights:
+    return safetensors.torch.load(storage.read_bytes(uri))
+
+
+def store_weights(weights: Mapping[str, Tensor], root: str) -> str:
+    """Puts starting weights where every worker finds them, under a hash of their values."""
+    content = pack_weights(weights)
+    uri = f"{root}/{storage.digest(content)}.safetensors"
+    if not storage.exists(uri):
+        storage.write_bytes(uri, content)
+    return uri
+
+
+def source_hash(folders: Iterable[Path]) -> str:
+    return storage.digest([storage.digest(file.read_bytes()) for folder in folders for file in sorted(folder.glob("*.py"))])
+
+
+def stage_keys(stages: Sequence[Stage], data: str, start: str, source: str, runtime: Runtime) -> list[str]:
+    """Each key covers the one before. The number of workers is left out on purpose."""
+    keys = [storage.digest([FORMAT, data, start.rpartition("/")[2], source, runtime.seed, runtime.precision])]
+    for stage in stages:
+        keys.append(storage.digest([keys[-1], stage.name, stage.schedule, stage.settings]))
+    return keys[1:]
+
+
+def run_stages(
+    stages: Sequence[Stage], start: str, source: str, root: str, feed: Feed, runtime: Runtime, report: Reporter
+) -> list[StageResult]:
+    """Trains the stages that `root` does not hold yet. Every worker calls this."""
+    results: list[StageResult] = []
+    for stage, key in zip(stages, stage_keys(stages, feed.store.fingerprint, start, source, runtime), strict=True):
+        folder = f"{root}/{stage.name}-{key}"
+        reused = collectives.gathered(storage.exists(f"{folder}/stage.json"))[0]
+        if not reused:
+            torch.manual_seed(runtime.seed)
+            task = stage.build(stage.settings, read_weights(results[-1].weights if results else start))
+            outcome = fit(stage.name, task, stage.schedule, feed, runtime, report)
+            if collectives.rank() == 0:
+                _publish(folder, task, outcome)
+            collectives.gathered(None)
+        stored = storage.read_versioned(f"{folder}/stage.json", FORMAT)
+        results.append(StageResult(stage.name, key, f"{folder}/{stored['weights']}", reused, Outcome(**stored["outcome"])))
+    return results
+
+
+def _publish(folder: str, task: Task, outcome: Outcome) -> None:
+    """The description goes last and names its weights, so that a stage is whole even if two jobs write it."""
+    weights = store_weights(task.model.state_dict(), folder).rpartition("/")[2]
+    storage.write_json(f"{folder}/stage.json", {"format": FORMAT, "weights": weights, "outcome": dataclasses.asdict(outcome)})
