@@ -21,9 +21,11 @@ def warp_pixels(pixels: Tensor, centre: Tensor, turn: Tensor, zoom: Tensor, size
     _, height, width, _ = pixels.shape
     back = turn.transpose(1, 2) / zoom[:, None, None]
     xs, ys = (torch.arange(side, device=pixels.device) + (1 - side) / 2 for side in size)
-    source = back[:, None, None, :, 0] * xs[:, None] + back[:, None, None, :, 1] * ys[:, None, None] + centre[:, None, None]
+    source = (
+        back[:, None, None, :, 0] * xs[:, None] + back[:, None, None, :, 1] * ys[:, None, None] + centre[:, None, None]
+    )
     grid = torch.stack([source[..., 0] * (2 / width), source[..., 1] * (2 / height)], -1) - 1
-    darkness = (255 - pixels).permute(0, 3, 1, 2).float()
+    darkness = (~pixels).float().permute(0, 3, 1, 2)
     return 1 - functional.grid_sample(darkness, grid, align_corners=False) / 255
 
 

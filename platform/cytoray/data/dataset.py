@@ -60,7 +60,13 @@ def _name_classes(uri: str, annotations: Annotations, given: Hierarchy | None) -
     for sample in annotations.samples:
         sample.cells = [cell._replace(label=names[cell.label]) for cell in sample.cells]
     dataset = Dataset(
-        uri, annotations.format, annotations.samples, hierarchy, annotations.points, annotations.mpp, annotations.synthetic
+        uri,
+        annotations.format,
+        annotations.samples,
+        hierarchy,
+        annotations.points,
+        annotations.mpp,
+        annotations.synthetic,
     )
     used = {fold(label) for label in first_use}
     if unused := [label for label in dict.fromkeys(annotations.declared_classes) if fold(label) not in used]:

@@ -78,5 +78,7 @@ def _read(uri: str, name: str) -> Hierarchy:
         if folded & seen:
             raise UserError(f"{row.place}: {label} or one of its spellings names an earlier class too. Keep one.")
         seen |= folded
-        classes.append(CellClass(label, row.get("middle") or label, binary == "normal", fold(row.get("lineage")), spellings))
+        classes.append(
+            CellClass(label, row.get("middle") or label, binary == "normal", fold(row.get("lineage")), spellings)
+        )
     return Hierarchy(name, tuple(classes))

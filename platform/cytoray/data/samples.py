@@ -100,7 +100,9 @@ class Dataset:
 
     def class_counts(self, split: Split | None = None) -> dict[str, int]:
         """Cells per class, in order of severity."""
-        counts = Counter(cell.label for sample in (self.part(split) if split else self.samples) for cell in sample.cells)
+        counts = Counter(
+            cell.label for sample in (self.part(split) if split else self.samples) for cell in sample.cells
+        )
         return {entry.name: counts[entry.name] for entry in self.hierarchy.classes if entry.name in counts}
 
 

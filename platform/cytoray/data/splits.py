@@ -60,7 +60,9 @@ def _read_ledger(ledger: str) -> dict[str, Split]:
 
 def _stratify(groups: dict[str, list[Sample]], chosen: dict[str, Split], allowed: dict[str, list[Split]]) -> None:
     """Places the remaining groups, rarest class first, each where that class is most lacking."""
-    counts = {group: Counter(cell.label for sample in samples for cell in sample.cells) for group, samples in groups.items()}
+    counts = {
+        group: Counter(cell.label for sample in samples for cell in sample.cells) for group, samples in groups.items()
+    }
     labels = sorted({label for count in counts.values() for label in count})
     # Per group: its share of each class, by cells and by groups alike, and then of all images.
     cells = np.array([[counts[group][label] for label in labels] for group in groups], float).reshape(len(groups), -1)

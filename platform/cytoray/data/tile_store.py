@@ -130,10 +130,14 @@ def build_store(
             wanted = max(_FEWEST_PARTS, tiles[split] * tiling.width * tiling.height * 3 // _PART_BYTES)
             for number, run in enumerate(np.array_split(np.arange(len(samples)), min(wanted, len(samples)))):
                 members = [samples[index] for index in run]
-                parts[split].append(Part(_part_uri(uri, split, number), int(run[0]), members, tiling, classes, dataset.points))
+                parts[split].append(
+                    Part(_part_uri(uri, split, number), int(run[0]), members, tiling, classes, dataset.points)
+                )
         everything = [part for split in SPLITS for part in parts[split]]
         write(everything)
-        most = max(len(cells["labels"]) for part in everything for sample in part.samples for cells in part.annotations(sample))
+        most = max(
+            len(cells["labels"]) for part in everything for sample in part.samples for cells in part.annotations(sample)
+        )
         manifest = {
             "format": FORMAT,
             "tiling": tiling,

@@ -63,7 +63,11 @@ class Tiling:
         for origin in self.origins(sample.size):
             moved = boxes - np.float32(origin * 2)
             centres = (moved[:, :2] + moved[:, 2:]) / 2
-            yield moved, ((moved[:, 2:] > 1) & (moved[:, :2] < limit - 1)).all(1), ((centres >= 0) & (centres <= limit)).all(1)
+            yield (
+                moved,
+                ((moved[:, 2:] > 1) & (moved[:, :2] < limit - 1)).all(1),
+                ((centres >= 0) & (centres <= limit)).all(1),
+            )
 
     def cut(self, image: Image.Image) -> Iterator[np.ndarray]:
         """Tiles (height, width, 3) in the order of `origins`, filled up with white."""

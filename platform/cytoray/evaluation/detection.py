@@ -76,10 +76,19 @@ class Evaluation:
         for row, ranking in zip(per_class, self.by_class, strict=True):
             if cells := ranking.cells @ weights:
                 precision = ranking.average_precision(weights)
-                row[:] = precision.mean(), precision[0], ((ranking.matches >= 0) @ weights[ranking.images]).mean() / cells
+                row[:] = (
+                    precision.mean(),
+                    precision[0],
+                    ((ranking.matches >= 0) @ weights[ranking.images]).mean() / cells,
+                )
         present = per_class[~np.isnan(per_class[:, 0])]
         ap, ap50, ar = present.mean(0).tolist() if len(present) else [np.nan] * 3
-        return {"ap": ap, "ap50": ap50, "ar": ar, "ap50_any": float(self.any_class.average_precision(weights)[0])}, per_class
+        return {
+            "ap": ap,
+            "ap50": ap50,
+            "ar": ar,
+            "ap50_any": float(self.any_class.average_precision(weights)[0]),
+        }, per_class
 
     def threshold_for(self, sensitivity: float, most_false_per_image: float) -> float:
         """The highest score at which that share of the cells is flagged, or as many as the false alarms allow."""
@@ -156,5 +165,7 @@ class Evaluation:
             section, metric = (summary["classes"][key[0]], key[1]) if isinstance(key, tuple) else (summary, key)
             section[metric] = None if np.isnan(value) else float(value)
             # Cells from a single group say nothing about the spread between groups.
-            section["intervals"][metric] = None if section["groups"] < 2 or np.isnan(interval).any() else interval.tolist()
+            section["intervals"][metric] = (
+                None if section["groups"] < 2 or np.isnan(interval).any() else interval.tolist()
+            )
         return summary

@@ -32,7 +32,9 @@ def annotated(sample: Sample, classes: Sequence[str]) -> Findings:
 def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Intersection over union of boxes (n, 4) and (m, 4), as (n, m)."""
     first, second = first.astype(float)[:, None], second.astype(float)[None]
-    shared = (np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first[..., :2], second[..., :2])).clip(0).prod(-1)
+    shared = (
+        (np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first[..., :2], second[..., :2])).clip(0).prod(-1)
+    )
     areas = (first[..., 2:] - first[..., :2]).prod(-1) + (second[..., 2:] - second[..., :2]).prod(-1)
     return shared / np.maximum(areas - shared, 1e-12)
 
@@ -87,4 +89,6 @@ class Ranking:
         recall, precision = self.curve(weights)
         envelope = np.maximum.accumulate(np.pad(precision, ((0, 0), (0, 1)))[:, ::-1], axis=1)[:, ::-1]
         levels = np.linspace(0, 1, 101)
-        return np.array([best[np.searchsorted(reached, levels)].mean() for reached, best in zip(recall, envelope, strict=True)])
+        return np.array(
+            [best[np.searchsorted(reached, levels)].mean() for reached, best in zip(recall, envelope, strict=True)]
+        )

@@ -23,13 +23,17 @@ class BackboneSettings:
     """Passed to `timm.create_model`."""
     frozen_stride: Whole = 0
     """Layers down to this stride are not trained."""
+    frozen_depthwise: bool = False
+    """Depthwise filters are not trained. On a CPU their gradient takes a third of a step."""
     strides: tuple[Count, ...] = (4, 8, 16, 32)
     """The levels of the pyramid."""
     channels: Count = 256
 
     def __post_init__(self) -> None:
         if not self.strides or any(b != 2 * a for a, b in zip(self.strides, self.strides[1:], strict=False)):
-            raise UserError(f"backbone.strides must double from one to the next, like [8, 16], not {list(self.strides)}.")
+            raise UserError(
+                f"backbone.strides must double from one to the next, like [8, 16], not {list(self.strides)}."
+            )
 
 
 class Pyramid(nn.Module):
@@ -45,7 +49,9 @@ class Pyramid(nn.Module):
             offered = _create(settings).feature_info
         reductions = offered.reduction()
         # The deepest feature of the nearest stride. Transformers have one stride, and are resized to the others.
-        nearest = [min(reversed(range(len(reductions))), key=lambda i: abs(math.log2(reductions[i] / s))) for s in self.strides]
+        nearest = [
+            min(reversed(range(len(reductions))), key=lambda i: abs(math.log2(reductions[i] / s))) for s in self.strides
+        ]
         used = sorted(set(nearest))
         self._sources = [used.index(index) for index in nearest]
         self.body = _create(settings, pretrained=pretrained, out_indices=[offered.out_indices[index] for index in used])
@@ -57,6 +63,9 @@ class Pyramid(nn.Module):
         self.register_buffer("mean", torch.tensor(config["mean"]).view(3, 1, 1))
         self.register_buffer("deviation", torch.tensor(config["std"]).view(3, 1, 1))
         self._freeze(settings.frozen_stride)
+        for module in self.body.modules():
+            if settings.frozen_depthwise and isinstance(module, nn.Conv2d) and module.groups == module.in_channels:
+                module.requires_grad_(False)
 
     def train(self, mode: bool = True) -> "Pyramid":
         super().train(mode)
@@ -93,7 +102,9 @@ class Pyramid(nn.Module):
 def starting_weights(settings: BackboneSettings, seed: int) -> Weights:
     """The weights of the pyramid's `body`. Failing to get them is an error, never a random start."""
     if not timm.is_model(settings.name):
-        raise UserError(f"backbone.name: timm has no model {settings.name}. {suggest(settings.name, timm.list_models())[:80]}")
+        raise UserError(
+            f"backbone.name: timm has no model {settings.name}. {suggest(settings.name, timm.list_models())[:80]}"
+        )
     torch.manual_seed(seed)
     try:
         body = Pyramid(settings).body

@@ -146,7 +146,9 @@ def fit(name: str, task: Task, schedule: Schedule, feed: Feed, runtime: Runtime,
             break
     task.load_state_dict(best_weights)
     rate = step * schedule.batch_size / training_seconds
-    return Outcome(step, time.perf_counter() - started, rate, best_step, best, {key: float(n) for key, n in totals.items()})
+    return Outcome(
+        step, time.perf_counter() - started, rate, best_step, best, {key: float(n) for key, n in totals.items()}
+    )
 
 
 def _add(totals: dict[str, Tensor], values: dict[str, Tensor]) -> None:
@@ -175,7 +177,11 @@ def _optimizer(task: Task, schedule: Schedule) -> torch.optim.Optimizer:
         }
         for in_backbone in (False, True)
         for decays in (True, False)
-        if (weights := [w for w in task.parameters() if w.requires_grad and (w in backbone, w.ndim > 1) == (in_backbone, decays)])
+        if (
+            weights := [
+                w for w in task.parameters() if w.requires_grad and (w in backbone, w.ndim > 1) == (in_backbone, decays)
+            ]
+        )
     ]
     if schedule.optimizer == "sgd":
         return torch.optim.SGD(groups, momentum=0.9, fused=True)

@@ -57,7 +57,9 @@ def store_weights(weights: Mapping[str, Tensor], root: str) -> str:
 
 
 def source_hash(folders: Iterable[Path]) -> str:
-    return storage.digest([storage.digest(file.read_bytes()) for folder in folders for file in sorted(folder.glob("*.py"))])
+    return storage.digest(
+        [storage.digest(file.read_bytes()) for folder in folders for file in sorted(folder.glob("*.py"))]
+    )
 
 
 def stage_keys(stages: Sequence[Stage], data: str, start: str, source: str, runtime: Runtime) -> list[str]:
@@ -84,11 +86,15 @@ def run_stages(
                 _publish(folder, task, outcome)
             collectives.gathered(None)
         stored = storage.read_versioned(f"{folder}/stage.json", FORMAT)
-        results.append(StageResult(stage.name, key, f"{folder}/{stored['weights']}", reused, Outcome(**stored["outcome"])))
+        results.append(
+            StageResult(stage.name, key, f"{folder}/{stored['weights']}", reused, Outcome(**stored["outcome"]))
+        )
     return results
 
 
 def _publish(folder: str, task: Task, outcome: Outcome) -> None:
     """The description goes last and names its weights, so that a stage is whole even if two jobs write it."""
     weights = store_weights(task.model.state_dict(), folder).rpartition("/")[2]
-    storage.write_json(f"{folder}/stage.json", {"format": FORMAT, "weights": weights, "outcome": dataclasses.asdict(outcome)})
+    storage.write_json(
+        f"{folder}/stage.json", {"format": FORMAT, "weights": weights, "outcome": dataclasses.asdict(outcome)}
+    )

@@ -41,7 +41,9 @@ def sample_regions(proposals: Tensor, real: Tensor, batch: Batch, settings: Loss
     cell = matches.clamp(min=0)
     label = labels.gather(1, cell) * (matches >= 0)
     on_normal = (matches >= 0) & (label == NORMAL)
-    chosen, real = targets.sample(real & (label > NORMAL), real & (label == NORMAL), settings.regions, settings.positive_share, on_normal)
+    chosen, real = targets.sample(
+        real & (label > NORMAL), real & (label == NORMAL), settings.regions, settings.positive_share, on_normal
+    )
     regions, cell = boxes.take(candidates, chosen), cell.gather(1, chosen)
     return Regions(
         regions,
@@ -72,7 +74,9 @@ def fusion_losses(
     output, labels, abnormal = model.fusion(pooled), regions.labels, regions.labels > NORMAL
     losses = {
         "fusion_class": targets.class_loss(output.logits, labels, regions.real, regions.real),
-        "fusion_box": targets.box_loss(output.offsets, regions.offsets, abnormal | regions.on_normal_cell, regions.real),
+        "fusion_box": targets.box_loss(
+            output.offsets, regions.offsets, abnormal | regions.on_normal_cell, regions.real
+        ),
     }
     if correction is None:
         return losses, {}
@@ -83,7 +87,9 @@ def fusion_losses(
         typical = abnormal & (confidence > correction.threshold)
         corrected, judged = model.centres.correct(output.features, labels)
         confusing = abnormal & ~typical & judged
-    losses["corrected_class"] = correction.weight * targets.class_loss(output.logits, corrected, confusing, regions.real)
+    losses["corrected_class"] = correction.weight * targets.class_loss(
+        output.logits, corrected, confusing, regions.real
+    )
     return losses, {
         "centres": model.centres.tally(output.features, labels, regions.clusters, typical),
         "cells": abnormal.sum(),

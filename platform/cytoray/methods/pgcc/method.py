@@ -56,7 +56,10 @@ def plan(recipe: PGCCRecipe, dataset: Dataset) -> Plan:
     build = partial(Phase, dataset.part("val"))
     one, two = recipe.phase_one, recipe.phase_two
     if whole.fusion and not recipe.joint:
-        stages = [Stage("groups", one, first, build), Stage("fusion", two, dataclasses.replace(last, frozen=True), build)]
+        stages = [
+            Stage("groups", one, first, build),
+            Stage("fusion", two, dataclasses.replace(last, frozen=True), build),
+        ]
     else:
         # The steps of both phases, so that ablations are compared at equal length.
         both = dataclasses.replace(one, steps=one.steps + two.steps, epochs=one.epochs + two.epochs)
@@ -111,7 +114,9 @@ def _choose_classes(recipe: PGCCRecipe, dataset: Dataset) -> tuple[str, ...]:
     for split in ("val", "test"):
         unscored = [name for name in classes if name not in dataset.class_counts(split)]
         if len(unscored) == len(classes):
-            raise UserError(f"{dataset.uri} has too few groups with abnormal cells: the {split} split has none. Add data.")
+            raise UserError(
+                f"{dataset.uri} has too few groups with abnormal cells: the {split} split has none. Add data."
+            )
         if unscored:
             dataset.notes.append(f"The {split} split has no {', '.join(unscored)}, so its figures leave that out.")
     return classes

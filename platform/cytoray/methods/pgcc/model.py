@@ -46,10 +46,14 @@ class PGCCNet(nn.Module):
         inputs = backbone.channels * detector.bins**2
         self.pyramid = Pyramid(backbone)
         self.rpn = rpn.ProposalNetwork(backbone.channels, backbone.strides, architecture.anchors)
-        self.heads = nn.ModuleList(BoxHead(inputs, detector.head_width, len(group.classes)) for group in architecture.groups)
+        self.heads = nn.ModuleList(
+            BoxHead(inputs, detector.head_width, len(group.classes)) for group in architecture.groups
+        )
         self.fusion = BoxHead(inputs, detector.head_width, len(classes)) if architecture.fusion else None
         self.centres = FeatureCentres(len(classes), detector.head_width) if architecture.fusion else None
-        self.register_buffer("local_labels", torch.tensor([g.local_labels(classes) for g in architecture.groups]), persistent=False)
+        self.register_buffer(
+            "local_labels", torch.tensor([g.local_labels(classes) for g in architecture.groups]), persistent=False
+        )
 
     def look(self, images: Tensor) -> tuple[RoIPool, list[rpn.Level], Tensor, Tensor]:
         """The pool of features, the proposal network's output, its proposals, and which of those are real."""
@@ -72,13 +76,17 @@ class PGCCNet(nn.Module):
         offsets = torch.stack([out.offsets for out in outputs], -1).take_along_dim(surest[..., None, None], -1)[..., 0]
         refined = boxes.decode(offsets, proposals, BOX_WEIGHTS)
         count = self.architecture.detector.fusion_proposals
-        best, real = boxes.best_distinct(refined, scores.masked_fill(~real, -math.inf), rpn.DUPLICATE_IOU, count, rpn.SUPPRESSION_ROUNDS)
+        best, real = boxes.best_distinct(
+            refined, scores.masked_fill(~real, -math.inf), rpn.DUPLICATE_IOU, count, rpn.SUPPRESSION_ROUNDS
+        )
         return boxes.take(refined, best), real
 
     def group_probabilities(self, outputs: list[HeadOutput]) -> Tensor:
         """Each head's probability of each class, (groups, batch, regions, 1 + classes); 0 for classes not its own."""
         columns = self.local_labels.amax(2)
-        return torch.stack([out.logits.softmax(-1)[..., own] * (own > 0) for out, own in zip(outputs, columns, strict=True)])
+        return torch.stack(
+            [out.logits.softmax(-1)[..., own] * (own > 0) for out, own in zip(outputs, columns, strict=True)]
+        )
 
     def detect(self, pixels: Tensor, settings: PredictSettings) -> tuple[Tensor, Tensor]:
         """uint8 tiles (batch, height, width, 3) give boxes (batch, cells, 4) and probabilities (batch, cells, classes).
@@ -91,7 +99,9 @@ class PGCCNet(nn.Module):
             regions, real = self.fusion_proposals(pool, regions, real)
         found, probabilities = self._judge(pool, regions, settings.group_vote)
         for axes in _MIRRORED_AXES[1 : settings.views]:
-            mirrored = self._judge(self._pool(self.pyramid(images.flip(axes))), _mirror(regions, axes, images), settings.group_vote)
+            mirrored = self._judge(
+                self._pool(self.pyramid(images.flip(axes))), _mirror(regions, axes, images), settings.group_vote
+            )
             found, probabilities = found + _mirror(mirrored[0], axes, images), probabilities + mirrored[1]
         found, probabilities = found / settings.views, probabilities / settings.views
         scores = probabilities.sum(-1).masked_fill(~real, -math.inf)
@@ -116,7 +126,9 @@ class PGCCNet(nn.Module):
             output = self.fusion(pooled)
             verdicts.append((1 - group_vote, output.offsets, output.logits.softmax(-1)[..., 1:]))
         offsets = torch.stack([weight * offsets for weight, offsets, _ in verdicts]).sum(0)
-        return boxes.decode(offsets, regions, BOX_WEIGHTS), torch.stack([weight * p for weight, _, p in verdicts]).sum(0)
+        return boxes.decode(offsets, regions, BOX_WEIGHTS), torch.stack([weight * p for weight, _, p in verdicts]).sum(
+            0
+        )
 
 
 def _mirror(regions: Tensor, axes: tuple[int, ...], images: Tensor) -> Tensor:

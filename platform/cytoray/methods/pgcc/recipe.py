@@ -129,8 +129,21 @@ QUICK = override(
     PGCCRecipe(),
     {
         "tiles": {"size": 768, "cell_size": 40, "overlap": None},
-        "backbone": {"name": "convnext_pico.d1_in1k", "strides": [8, 16], "channels": 96, "frozen_stride": 4},
-        "detector": {"anchors": 1, "candidates": 200, "proposals": 100, "fusion_proposals": 64, "bins": 4, "head_width": 256},
+        "backbone": {
+            "name": "convnext_pico.d1_in1k",
+            "strides": [8, 16],
+            "channels": 96,
+            "frozen_stride": 4,
+            "frozen_depthwise": True,
+        },
+        "detector": {
+            "anchors": 1,
+            "candidates": 200,
+            "proposals": 100,
+            "fusion_proposals": 64,
+            "bins": 4,
+            "head_width": 256,
+        },
         "view": {"crop": 192, "focus": 0.7, "turn": True, "colour": 0.5},
         "balance": {"zoom": 0.1},
         "loss": {"regions": 48, "positive_share": 0.5, "normal_cells": "proposed", "proposal_box_weight": 4},

@@ -19,7 +19,9 @@ def pairwise_iou(first: Tensor, second: Tensor) -> Tensor:
 def encode(boxes: Tensor, references: Tensor, weights: tuple[float, float] = (1, 1)) -> Tensor:
     """The shift, in reference sizes, and the log growth that turn references into boxes."""
     (centre, size), (reference_centre, reference_size) = _centre_and_size(boxes), _centre_and_size(references)
-    return torch.cat([weights[0] * (centre - reference_centre) / reference_size, weights[1] * (size / reference_size).log()], -1)
+    return torch.cat(
+        [weights[0] * (centre - reference_centre) / reference_size, weights[1] * (size / reference_size).log()], -1
+    )
 
 
 def decode(offsets: Tensor, references: Tensor, weights: tuple[float, float] = (1, 1)) -> Tensor:
@@ -31,7 +33,9 @@ def decode(offsets: Tensor, references: Tensor, weights: tuple[float, float] = (
 
 
 def clip(boxes: Tensor, height: int, width: int) -> Tensor:
-    return torch.stack([edge.clamp(0, limit) for edge, limit in zip(boxes.unbind(-1), (width, height) * 2, strict=True)], -1)
+    return torch.stack(
+        [edge.clamp(0, limit) for edge, limit in zip(boxes.unbind(-1), (width, height) * 2, strict=True)], -1
+    )
 
 
 def take(values: Tensor, indices: Tensor) -> Tensor:

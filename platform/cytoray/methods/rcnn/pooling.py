@@ -41,7 +41,10 @@ class RoIPool:
         weights = y_weights[:, :, :, None, :, None] * x_weights[:, :, None, :, None, :]
         terms = (2 * _POINTS) ** 2
         pooled = functional.embedding_bag(
-            rows.reshape(-1, terms), self.table.view(-1, channels), per_sample_weights=weights.reshape(-1, terms), mode="sum"
+            rows.reshape(-1, terms),
+            self.table.view(-1, channels),
+            per_sample_weights=weights.reshape(-1, terms),
+            mode="sum",
         )
         return pooled.view(batch, boxes.shape[1], -1)
 

@@ -60,14 +60,23 @@ def propose(levels: list[Level], candidates: int, count: int, size: tuple[int, i
     return boxes.take(torch.cat(proposals, 1), best), merged > -math.inf
 
 
-def proposal_losses(levels: list[Level], truth: Tensor, wanted: Tensor, ignored: Tensor, samples: int) -> tuple[Tensor, Tensor]:
+def proposal_losses(
+    levels: list[Level], truth: Tensor, wanted: Tensor, ignored: Tensor, samples: int
+) -> tuple[Tensor, Tensor]:
     """Objectness and box loss. `wanted` and `ignored`, (batch, cells), mark rows of `truth`; others are background."""
-    logits, offsets = torch.cat([level.logits for level in levels], 1), torch.cat([level.offsets for level in levels], 1)
+    logits, offsets = (
+        torch.cat([level.logits for level in levels], 1),
+        torch.cat([level.offsets for level in levels], 1),
+    )
     anchors = torch.cat([level.anchors for level in levels])
     matches = targets.match(truth, wanted | ignored, anchors[None], BACKGROUND_IOU, OBJECT_IOU, rescue=True)
     positive = (matches >= 0) & wanted.gather(1, matches.clamp(min=0))
     chosen, real = targets.sample(positive, matches == targets.BELOW, samples, 0.5)
     positive = positive.gather(1, chosen) & real
-    objectness = functional.binary_cross_entropy_with_logits(logits.gather(1, chosen), positive.float(), reduction="none")
+    objectness = functional.binary_cross_entropy_with_logits(
+        logits.gather(1, chosen), positive.float(), reduction="none"
+    )
     goal = boxes.encode(boxes.take(truth, matches.gather(1, chosen).clamp(min=0)), anchors[chosen])
-    return targets.masked_mean(objectness, real, real), targets.box_loss(boxes.take(offsets, chosen), goal, positive, real)
+    return targets.masked_mean(objectness, real, real), targets.box_loss(
+        boxes.take(offsets, chosen), goal, positive, real
+    )

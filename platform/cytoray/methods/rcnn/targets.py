@@ -24,7 +24,9 @@ def match(truth: Tensor, present: Tensor, candidates: Tensor, low: float, high: 
     return matches
 
 
-def sample(positive: Tensor, negative: Tensor, count: int, share: float, urgent: Tensor | None = None) -> tuple[Tensor, Tensor]:
+def sample(
+    positive: Tensor, negative: Tensor, count: int, share: float, urgent: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """Random indices (batch, count), and which of them are real. At most `share` are positive, and those come first.
 
     `urgent` negatives are taken before the others.
