@@ -1,0 +1,47 @@
+"""Train, tune and run cervical cytology models on Ray. Each function here is also a command."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from cytoray.errors import UserError as UserError
+from cytoray.version import VERSION
+
+if TYPE_CHECKING:
+    from cytoray.tracking.registry import ModelVersion as ModelVersion
+    from cytoray.workflows.inspection import inspect as inspect
+    from cytoray.workflows.models import load as load
+    from cytoray.workflows.models import models as models
+    from cytoray.workflows.models import promote as promote
+    from cytoray.workflows.prediction import PredictionResult as PredictionResult
+    from cytoray.workflows.prediction import predict as predict
+    from cytoray.workflows.publishing import TrainingResult as TrainingResult
+    from cytoray.workflows.scoring import EvaluationResult as EvaluationResult
+    from cytoray.workflows.scoring import evaluate as evaluate
+    from cytoray.workflows.training import train as train
+
+__version__ = VERSION
+
+# Imported on first use: torch, Ray and MLflow take seconds, and not every function needs them.
+_MODULES = {
+    "train": "workflows.training",
+    "TrainingResult": "workflows.publishing",
+    "predict": "workflows.prediction",
+    "PredictionResult": "workflows.prediction",
+    "evaluate": "workflows.scoring",
+    "EvaluationResult": "workflows.scoring",
+    "inspect": "workflows.inspection",
+    "load": "workflows.models",
+    "models": "workflows.models",
+    "promote": "workflows.models",
+    "ModelVersion": "tracking.registry",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'cytoray' has no attribute {name!r}")
+    return getattr(import_module(f"cytoray.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return ["UserError", "__version__", *_MODULES]

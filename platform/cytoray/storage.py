@@ -93,8 +93,22 @@ def write_bytes(uri: str, content: bytes) -> None:
         raise UserError(f"Cannot write {uri}: {error.strerror or error}.") from error
 
 
+def check_writable(folder: str) -> None:
+    probe = f"{folder}/.{uuid.uuid4().hex}"
+    try:
+        write_bytes(probe, b"")
+    except UserError as error:
+        raise UserError(f"{str(error).replace(probe, f'in {folder}')} Choose another folder.") from error
+    filesystem, path = locate(probe)
+    filesystem.rm_file(path)
+
+
+def to_json(value: Any) -> bytes:
+    return json.dumps(value, indent=2, default=_plain, allow_nan=False).encode()
+
+
 def write_json(uri: str, value: Any) -> None:
-    write_bytes(uri, json.dumps(value, indent=2, default=_plain, allow_nan=False).encode())
+    write_bytes(uri, to_json(value))
 
 
 def read_versioned(uri: str, supported: int) -> dict[str, Any]:

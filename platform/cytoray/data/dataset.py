@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from cytoray import storage
 from cytoray.data import images
 from cytoray.data.groups import assign_groups
-from cytoray.data.hierarchy import Hierarchy, choose_hierarchy
+from cytoray.data.hierarchy import Hierarchy, choose_hierarchy, load_hierarchy
 from cytoray.data.readers import read_annotations
 from cytoray.data.samples import Annotations, Cell, Dataset, Sample
 from cytoray.data.tables import fold
@@ -17,7 +17,7 @@ from cytoray.errors import UserError, some
 _SMALLEST_SIDE = 2
 
 
-def open_dataset(uri: str, hierarchy: Hierarchy | None = None, group_by: str | None = None) -> Dataset:
+def open_dataset(uri: str, hierarchy: str | None = None, group_by: str | None = None) -> Dataset:
     """Reads annotations, and decodes every image once to find damage early. Any problem is an error."""
     dataset = survey(uri, hierarchy, group_by)
     if dataset.problems:
@@ -25,14 +25,14 @@ def open_dataset(uri: str, hierarchy: Hierarchy | None = None, group_by: str | N
     return dataset
 
 
-def survey(uri: str, hierarchy: Hierarchy | None = None, group_by: str | None = None) -> Dataset:
+def survey(uri: str, hierarchy: str | None = None, group_by: str | None = None) -> Dataset:
     """Like `open_dataset`, but lists the problems instead of stopping at them."""
     uri = storage.absolute(uri)
     if not storage.exists(uri):
         raise UserError(f"{uri} does not exist. Check the path; a submitted job looks for it on the head node.")
     files = storage.list_files(_root(uri))
     annotations = read_annotations(uri, files)
-    dataset = _name_classes(uri, annotations, hierarchy)
+    dataset = _name_classes(uri, annotations, load_hierarchy(hierarchy) if hierarchy else None)
     _find_images(dataset, [file for file in files if images.is_image(file)])
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         dataset.problems += filter(None, pool.map(_check_image, dataset.samples))

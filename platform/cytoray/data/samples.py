@@ -98,6 +98,22 @@ class Dataset:
         images = [(sample.content, sample.upright, sample.split) for sample in self.samples]
         return storage.digest([images, cells, self.points, list(self.class_counts())])
 
+    def describe(self) -> dict[str, Any]:
+        def counts(split: Split | None) -> dict[str, Any]:
+            samples, classes = self.part(split) if split else self.samples, self.class_counts(split)
+            groups = len({sample.group for sample in samples})
+            return {"images": len(samples), "groups": groups, "objects": sum(classes.values()), "classes": classes}
+
+        return {
+            "uri": self.uri,
+            "format": self.format,
+            **counts(None),
+            "splits": {split: counts(split) for split in SPLITS if self.part(split)},
+            "hierarchy": self.hierarchy.name,
+            "mpp": self.mpp,
+            "synthetic": self.synthetic,
+        }
+
     def class_counts(self, split: Split | None = None) -> dict[str, int]:
         """Cells per class, in order of severity."""
         counts = Counter(

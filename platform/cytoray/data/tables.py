@@ -81,11 +81,12 @@ def _rows(uri: str, lines: list[str], above: int, separator: str, header: list[s
     return rows
 
 
-def format_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
+def format_table(header: Sequence[str] | None, rows: Iterable[Sequence[Any]]) -> bytes:
     """CSV in which text that a spreadsheet would run as a formula starts with an apostrophe."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(header)
+    if header:
+        writer.writerow(header)
     writer.writerows(
         [f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell for cell in row]
         for row in rows

@@ -1,7 +1,7 @@
 """Decoded tiles and their boxes, as Parquet parts at any fsspec URI."""
 
 import io
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -108,6 +108,10 @@ class TileStore:
 
 def open_store(uri: str) -> TileStore:
     return restore(TileStore, {**storage.read_versioned(f"{uri}/manifest.json", FORMAT), "uri": uri})
+
+
+def read_parts(files: list[str]) -> Iterator[pa.Table]:
+    return (pq.ParquetFile(pa.BufferReader(storage.read_bytes(file))).read() for file in files)
 
 
 def write_here(parts: Sequence[Part]) -> None:

@@ -23,14 +23,24 @@ class Detections:
     boxes: np.ndarray
     probabilities: np.ndarray
 
+    def ranked(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Cell, rank, class and score of each class that a cell may be, likeliest first.
+
+        A score is the probability of that class or a less likely one, so the first is that of any class.
+        """
+        order = np.argsort(-self.probabilities, axis=1, kind="stable")
+        scores = np.take_along_axis(self.probabilities, order, 1)[:, ::-1].cumsum(1)[:, ::-1]
+        cells, ranks = np.nonzero(scores >= LOWEST_SCORE)
+        return cells, ranks, order[cells, ranks], scores[cells, ranks]
+
     def as_cells(self) -> Findings:
-        """Each cell once, with its likeliest class, scored by the probability that it is of any class."""
-        return Findings(self.boxes, self.probabilities.argmax(1), self.probabilities.sum(1))
+        """Each cell once, under its likeliest class."""
+        return self.as_labels()[self.ranked()[1] == 0]
 
     def as_labels(self) -> Findings:
         """Each cell once per class that it may be, as COCO expects."""
-        cells, labels = np.nonzero(self.probabilities >= LOWEST_SCORE)
-        return Findings(self.boxes[cells], labels, self.probabilities[cells, labels])
+        cells, _, labels, scores = self.ranked()
+        return Findings(self.boxes[cells], labels, scores)
 
 
 def selection_score(headline: dict[str, float]) -> float:

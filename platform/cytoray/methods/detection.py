@@ -1,6 +1,5 @@
 """Running a detector over stored tiles or over whole images. Both take the same windows, so both agree."""
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
@@ -40,10 +39,9 @@ def detect_split(detect: Detect, feed: Feed, split: Split, samples: Sequence[Sam
 
 
 def detect_images(
-    detect: Detect, images: Iterable[Image.Image], tiling: Tiling, device: torch.device, zoom: float = 1
+    detect: Detect, images: Iterable[Image.Image], tiling: Tiling, device: torch.device
 ) -> Iterator[Detections]:
-    """One result per image, in order. Batches run across images. `zoom` multiplies the tiling's scale."""
-    tiling = dataclasses.replace(tiling, scale=tiling.scale * zoom)
+    """One result per image, in order. Batches run across images."""
     sizes: list[tuple[int, int]] = []
 
     def tiles() -> Iterator[np.ndarray]:

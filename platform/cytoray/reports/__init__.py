@@ -1,1 +1,1 @@
-"""Figures and pages."""
+"""Figures, pages and short results."""

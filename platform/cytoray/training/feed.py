@@ -1,17 +1,14 @@
 """One worker's share of a tile store, as batches of uint8 tensors."""
 
-import io
 import random
 from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
-from cytoray import storage
 from cytoray.data.samples import Split
-from cytoray.data.tile_store import TileStore
+from cytoray.data.tile_store import TileStore, read_parts
 from cytoray.training import collectives
 
 Batch = dict[str, Tensor]
@@ -20,17 +17,13 @@ Reader = Callable[[list[str]], Iterable[pa.Table]]
 MEMORY_BYTES = 2 * 2**30
 
 
-def read_here(files: list[str]) -> Iterator[pa.Table]:
-    return (pq.read_table(io.BytesIO(storage.read_bytes(file))) for file in files)
-
-
 class Feed:
     """Shards by file, so that no worker waits for another to start an epoch, and no row is dropped.
 
     A shard under `memory` bytes is read once and stays on the device. A larger one streams in chunks of that size.
     """
 
-    def __init__(self, store: TileStore, device: torch.device, read: Reader = read_here, memory: int = MEMORY_BYTES):
+    def __init__(self, store: TileStore, device: torch.device, read: Reader = read_parts, memory: int = MEMORY_BYTES):
         self.store, self.device, self._read = store, device, read
         self._most_tiles = max(1, memory // store.tile_bytes)
         self._kept: dict[Split, list[Batch]] = {}

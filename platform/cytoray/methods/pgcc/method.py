@@ -64,12 +64,10 @@ def plan(recipe: PGCCRecipe, dataset: Dataset) -> Plan:
         # The steps of both phases, so that ablations are compared at equal length.
         both = dataclasses.replace(one, steps=one.steps + two.steps, epochs=one.epochs + two.epochs)
         stages = [Stage("joint" if whole.fusion else "detector", both, last, build)]
-    facts: dict[str, Any] = {
-        "groups": [group.name for group in detector.groups],
-        "cells_per_epoch": {"before": dict(zip(classes, first.class_counts, strict=True))},
+    facts = {
+        "heads": [group.name for group in detector.groups],
+        "balanced_cells": _balanced_counts(dataset, classes, tiling) if recipe.cbcd else None,
     }
-    if recipe.cbcd:
-        facts["cells_per_epoch"]["after"] = _balanced_counts(dataset, classes, tiling)
     network = {"architecture": dataclasses.asdict(whole), "predict": dataclasses.asdict(recipe.predict)}
     return Plan(classes, tiling, stages, network, facts, {"cell_groups.csv": group_table})
 

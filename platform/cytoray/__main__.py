@@ -1,0 +1,3 @@
+from cytoray.cli.app import main
+
+main()

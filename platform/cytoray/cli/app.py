@@ -1,0 +1,160 @@
+"""The commands. Each imports its workflow only when it runs, so that `--help` is quick."""
+
+import json
+import sys
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+import typer
+
+import cytoray
+from cytoray.cli import results
+from cytoray.errors import UserError
+from cytoray.methods import METHODS
+from cytoray.recipes import parse_settings
+
+_STYLE = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
+app = typer.Typer(help="Train and run cervical cytology models on Ray.", no_args_is_help=True, **_STYLE)  # type: ignore[arg-type]
+registry = typer.Typer(**_STYLE)  # type: ignore[arg-type]
+
+
+def _option(metavar: str, text: str, *names: str) -> typer.models.OptionInfo:
+    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
+
+
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="An MLflow URI, such as models:/pgcc@champion.")]
+Hierarchy = Annotated[str | None, _option("NAME|FILE", "bethesda, herlev, sipakmed, or a table of your classes.")]
+GroupBy = Annotated[str | None, _option("REGEX", "Finds the patient or slide in an image's path.")]
+Scale = Annotated[float | None, _option("NUMBER", "The images' µm per pixel.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def _training_command(method: str) -> Callable[..., None]:
+    def command(
+        data: Annotated[str | None, _option("URI", "CRIC, COCO or Pascal VOC data. Default: synthetic smears.")] = None,
+        recipe: Annotated[
+            str | None,
+            _option("NAME|FILE", "quick, best, large, paper or a YAML file. Default: large with GPUs, else quick."),
+        ] = None,
+        settings: Annotated[list[str] | None, _option("KEY=VALUE", "Change a setting. Repeatable.", "--set")] = None,
+        workers: Annotated[int | None, _option("N", "Default: one per GPU, else one per node or eight cores.")] = None,
+        seed: Annotated[int, _option("N", "Of training. The split does not depend on it.")] = 0,
+        name: Annotated[str | None, _option("MODEL_NAME", "In the registry. Default: the method's.")] = None,
+        out: Annotated[str | None, _option("DIR", "For the report. Default: under runs/ in the storage.")] = None,
+        storage: Annotated[str | None, _option("URI", "For splits, tiles and stages. Default: CYTORAY_HOME.")] = None,
+        hierarchy: Hierarchy = None,
+        group_by: GroupBy = None,
+        mpp: Scale = None,
+    ) -> None:
+        changes = parse_settings(settings or [])
+        results.show_training(
+            cytoray.train(
+                method, data, recipe=recipe, settings=changes, workers=workers, seed=seed, name=name, out=out,
+                storage=storage, hierarchy=hierarchy, group_by=group_by, mpp=mpp,
+            )
+        )  # fmt: skip
+
+    return command
+
+
+for _method, _summary in METHODS.items():
+    app.command(_method, help=_summary)(_training_command(_method))
+
+
+@app.command()
+def predict(
+    model: Model,
+    source: Annotated[str, typer.Argument(metavar="INPUT", help="An image, or a folder tree of them.")],
+    out: Annotated[str, _option("DIR", "For predictions.csv and images.csv.")],
+    mpp: Scale = None,
+) -> None:
+    """Run a registered model over images."""
+    result = cytoray.predict(model, source, out, mpp=mpp)
+    results.show_prediction(result)
+    if result.unreadable:
+        raise UserError(results.unreadable_images(result))
+
+
+@app.command()
+def evaluate(
+    model: Model,
+    path: Annotated[str | None, typer.Argument(metavar="[DATA]", help="CRIC, COCO or Pascal VOC data.")] = None,
+    data: Annotated[str | None, _option("URI", "The same as DATA, as training names it.")] = None,
+    out: Annotated[str | None, _option("DIR", "For metrics.json and report.html.")] = None,
+    against: Annotated[str | None, _option("MODEL", "A second model, to compare by McNemar's test.")] = None,
+    hierarchy: Hierarchy = None,
+    group_by: GroupBy = None,
+    mpp: Scale = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a registered model on labelled data that it has not seen."""
+    if (path is None) == (data is None):
+        raise UserError("Name the labelled data once: cytoray evaluate MODEL DATA")
+    result = cytoray.evaluate(
+        model, path or data or "", out=out, against=against, mpp=mpp, hierarchy=hierarchy, group_by=group_by
+    )
+    print(json.dumps(result.metrics, indent=2)) if as_json else results.show_evaluation(result)
+
+
+@app.command()
+def inspect(
+    path: Annotated[str, typer.Argument(metavar="PATH", help="A data set's folder, or an annotation file.")],
+    hierarchy: Hierarchy = None,
+    group_by: GroupBy = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say what a data set holds, and what is wrong with it."""
+    found = cytoray.inspect(path, hierarchy=hierarchy, group_by=group_by)
+    print(json.dumps(found, indent=2)) if as_json else results.show_inspection(found)
+
+
+@registry.callback(invoke_without_command=True)
+def models(context: typer.Context, as_json: AsJson = False) -> None:
+    """List the registered models."""
+    if context.invoked_subcommand is None:
+        results.show_models(cytoray.models(), as_json)
+
+
+@registry.command()
+def promote(name: str, version: int) -> None:
+    """Make a version the champion, whatever it scored."""
+    cytoray.promote(name, version)
+    print(f"Version {version} is now models:/{name}@champion.")
+
+
+app.add_typer(registry, name="models")
+
+
+@app.command()
+def ui(port: Annotated[int, typer.Option(min=1, max=65535, metavar="N")] = 5000) -> None:
+    """Serve MLflow's pages on this machine."""
+    from cytoray.tracking import server
+
+    if server.is_served():
+        print(f"MLflow is at {server.shown_uri()}")
+        return
+    print(f"MLflow is starting at http://127.0.0.1:{port}. Ctrl-C stops it.", flush=True)
+    raise typer.Exit(server.serve_ui(port))
+
+
+@app.command()
+def head(
+    stop: Annotated[bool, typer.Option("--stop", help="Stop the head that this command started.")] = False,
+    port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="For jobs and the dashboard.")] = 8265,
+) -> None:
+    """Start a Ray head on this machine, for `ray job submit`."""
+    from cytoray.cluster.head import start_head, stop_head
+
+    if stop:
+        print("The head has stopped." if stop_head() else "No head is running.")
+    else:
+        address = start_head(port)
+        print(f"The head is at {address}, and runs jobs in this folder. Stop it with: cytoray head --stop")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="cytoray")
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

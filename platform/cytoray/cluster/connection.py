@@ -1,0 +1,64 @@
+"""Joining the cluster that a job was submitted to, or starting one inside this process."""
+
+import contextlib
+import json
+import logging
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import ray
+
+from cytoray.cluster.environment import head_environment
+from cytoray.errors import UserError
+
+_WORKER_VARIABLES = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2"}
+
+
+def cluster_address() -> str | None:
+    """The cluster to join. An http address is where jobs are submitted, and no driver can join it."""
+    address = os.environ.get("RAY_ADDRESS", "")
+    return None if address.startswith("http") or address in ("", "local") else address
+
+
+def cluster_exists() -> bool:
+    return ray.is_initialized() or cluster_address() is not None
+
+
+@contextlib.contextmanager
+def connected() -> Iterator[None]:
+    """Leaves a connection that the caller made as it is."""
+    if ray.is_initialized():
+        yield
+        return
+    with contextlib.ExitStack() as stack:
+        if address := cluster_address():
+            try:
+                ray.init(address, **_options(ship_code=True))
+            except ConnectionError as error:
+                raise UserError(f"No Ray cluster answers at {address}. Start it, or unset RAY_ADDRESS.") from error
+        else:
+            variables = head_environment(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cytoray-"))))
+            variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _TOKEN}
+            stack.enter_context(patch.dict(os.environ, variables | _WORKER_VARIABLES))
+            ray.init("local", include_dashboard=False, **_options(ship_code=False))
+        stack.callback(ray.shutdown)
+        yield
+
+
+_TOKEN = secrets.token_hex(32)  # One per process, since Ray keeps the first that it reads.
+
+
+def _options(ship_code: bool) -> dict[str, Any]:
+    options: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+    if ship_code:
+        # Ray refuses a setting that both the job and its driver make.
+        job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env", {})
+        variables = {name: value for name, value in _WORKER_VARIABLES.items() if name not in job.get("env_vars", {})}
+        code = {} if "py_modules" in job else {"py_modules": [str(Path(__file__).parents[1])]}
+        options["runtime_env"] = {"env_vars": variables, **code}
+    return options

@@ -1,0 +1,32 @@
+"""The environment in which a Ray head contacts nothing outside its machine."""
+
+import os
+from pathlib import Path
+
+from cytoray import storage
+
+NO_OUTSIDE_CONTACTS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Loopback as the node's address, on Linux too.
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+}
+_BOOTSTRAP = "ray_bootstrap_config.yaml"
+
+
+def head_environment(private_home: Path) -> dict[str, str]:
+    """Fills an empty folder that stands in for the user's home, and returns the variables to set.
+
+    A head asks the cloud's metadata address who hosts it unless its home holds a certain file. The stand-in has
+    that file, and links to all that the real home holds, so that credentials are still found.
+    """
+    home = Path.home()
+    for entry in home.iterdir() if home.is_dir() else ():
+        if entry.name != _BOOTSTRAP:
+            (private_home / entry.name).symlink_to(entry)
+    (private_home / _BOOTSTRAP).write_text("{}")
+    return {
+        **NO_OUTSIDE_CONTACTS,
+        "HOME": str(private_home),
+        "CYTORAY_HOME": str(storage.home()),
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(home / ".cache"),
+    }

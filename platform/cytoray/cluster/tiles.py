@@ -1,0 +1,60 @@
+"""Writing and reading the tile store with Ray Data."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import ray.data
+from ray.exceptions import RayTaskError
+
+from cytoray.data.tile_store import Part, read_parts
+from cytoray.errors import UserError
+
+_READERS_PER_WORKER = 2
+
+
+def write_parts(parts: Sequence[Part]) -> None:
+    """One task per part, on any node."""
+    _quieten()
+    try:
+        items = ray.data.from_items([{"part": part} for part in parts], override_num_blocks=len(parts))
+        items.map(_write).materialize()
+    except RayTaskError as error:
+        raise first_user_error([error.cause]) or error from None
+
+
+def read_shard(files: list[str]) -> Iterator[pa.Table]:
+    """Streams one worker's files. The readers reserve no CPU, so training that holds them all cannot starve them."""
+    _quieten()
+    items = ray.data.from_items([{"file": file} for file in files], override_num_blocks=len(files))
+    readers = ray.data.TaskPoolStrategy(size=_READERS_PER_WORKER)
+    tables = items.map_batches(_read, batch_size=None, batch_format="pyarrow", num_cpus=0, compute=readers)
+    return iter(tables.iter_batches(batch_size=None, batch_format="pyarrow"))
+
+
+def first_user_error(errors: Sequence[BaseException | None]) -> UserError | None:
+    """A user's mistake that Ray has wrapped on its way from a worker."""
+    for error in errors:
+        while error is not None:
+            if type(error) is UserError:
+                return error
+            error = getattr(error, "cause", None) or error.__cause__
+    return None
+
+
+def _write(row: dict[str, Any]) -> dict[str, str]:
+    row["part"].write()
+    return {"file": row["part"].uri}
+
+
+def _read(batch: pa.Table) -> Iterator[pa.Table]:
+    yield from read_parts(batch["file"].to_pylist())
+
+
+def _quieten() -> None:
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = False
+    context.print_on_execution_start = False
+    context.execution_options.preserve_order = True  # So that a seed gives the same batches.
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)

@@ -1,0 +1,65 @@
+"""Running a function on every worker under Ray Train."""
+
+import logging
+import tempfile
+import uuid
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import ray.train
+import torch
+from ray.train.torch import TorchTrainer, get_device
+from ray.util.queue import Queue
+
+from cytoray.cluster.tiles import first_user_error, read_shard
+from cytoray.cluster.workers import Workers
+from cytoray.data.tile_store import TileStore
+from cytoray.training import collectives
+from cytoray.training.feed import Feed
+from cytoray.training.hardware import tune_process
+from cytoray.training.task import Progress, Reporter
+
+T = TypeVar("T")
+
+
+def run_on_workers(work: Callable[[Feed, Reporter], T], store: TileStore, workers: Workers, report: Reporter) -> T:
+    """Each worker calls `work` with its shard of the store. The first one's progress and result come back here."""
+    logging.getLogger("ray.train").setLevel(logging.CRITICAL)
+    messages = Queue(actor_options={"num_cpus": 0})
+    # Stages keep their own results, so Ray Train's folder holds nothing that must last.
+    with tempfile.TemporaryDirectory(prefix="cytoray-") as folder, ThreadPoolExecutor(1) as listener:
+        trainer = TorchTrainer(
+            _work,
+            train_loop_config={"job": ray.put((work, store, workers.threads)), "messages": messages},
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=workers.count,
+                use_gpu=workers.gpu,
+                resources_per_worker={"CPU": workers.cpus, "GPU": int(workers.gpu)},
+            ),
+            run_config=ray.train.RunConfig(name=f"cytoray-{uuid.uuid4().hex[:12]}", storage_path=folder),
+        )
+        relayed = listener.submit(_relay, messages, report)
+        try:
+            trainer.fit()
+        except ray.train.WorkerGroupError as error:
+            raise first_user_error(list(error.worker_failures.values())) or error from None
+        finally:
+            messages.put(None)
+    messages.shutdown()
+    return relayed.result()
+
+
+def _relay(messages: Queue, report: Reporter) -> Any:
+    while isinstance(message := messages.get(), Progress):
+        report(message)
+    return message
+
+
+def _work(config: dict[str, Any]) -> None:
+    work, store, threads = ray.get(config["job"])
+    device = get_device()
+    torch.set_num_threads(threads)
+    tune_process(device)
+    send = config["messages"].put if collectives.rank() == 0 else lambda _: None
+    send(work(Feed(store, device, read_shard), send))

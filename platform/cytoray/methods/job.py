@@ -1,0 +1,59 @@
+"""All that the workers do in a training job. It needs no Ray, so a test or a benchmark can run it as it is."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from cytoray.data.samples import Dataset, Sample, Split
+from cytoray.evaluation.detection import Detections
+from cytoray.methods import get_method
+from cytoray.methods.base import Method, Plan, Recipe
+from cytoray.methods.detection import detect_split
+from cytoray.training import collectives
+from cytoray.training.feed import Feed
+from cytoray.training.hardware import Precision, autocast, fastest_precision
+from cytoray.training.stages import StageResult, read_weights, run_stages, source_hash, store_weights
+from cytoray.training.task import Reporter, Runtime
+
+_PACKAGE = Path(__file__).parents[1]
+_SHARED_SOURCE = ("augment", "evaluation", "training", "methods", "methods/rcnn")
+
+
+@dataclass(frozen=True)
+class Trained:
+    stages: list[StageResult]
+    precision: Precision
+    found: dict[Split, list[Detections]]
+    """On the validation and test images."""
+
+
+@dataclass(frozen=True)
+class Job:
+    method: str
+    recipe: Recipe
+    plan: Plan
+    held_out: dict[Split, list[Sample]]
+    seed: int
+    start: str
+    source: str
+    root: str
+
+    @classmethod
+    def of(cls, method: Method, recipe: Recipe, plan: Plan, dataset: Dataset, seed: int, root: str) -> "Job":
+        """Fetches the starting weights, so that workers need no connection to a model hub."""
+        start = store_weights(method.starting_weights(recipe, seed), f"{root}/weights")
+        source = source_hash(_PACKAGE / folder for folder in (*_SHARED_SOURCE, f"methods/{method.name}"))
+        held_out: dict[Split, list[Sample]] = {"val": dataset.part("val"), "test": dataset.part("test")}
+        return cls(method.name, recipe, plan, held_out, seed, start, source, f"{root}/stages")
+
+    def __call__(self, feed: Feed, report: Reporter) -> Trained:
+        precision = self.recipe.precision
+        if precision == "auto":
+            offered = set(collectives.gathered(fastest_precision(feed.device)))
+            precision = offered.pop() if len(offered) == 1 else "fp32"
+        compiled = feed.device.type == "cuda" if self.recipe.compile is None else self.recipe.compile
+        runtime = Runtime(self.seed, precision, compiled, self.recipe.micro_batch)
+        stages = run_stages(self.plan.stages, self.start, self.source, self.root, feed, runtime, report)
+        detect = get_method(self.method).load(self.plan.network, read_weights(stages[-1].weights), feed.device)
+        with autocast(feed.device, precision):
+            found = {split: detect_split(detect, feed, split, samples) for split, samples in self.held_out.items()}
+        return Trained(stages, precision, found)

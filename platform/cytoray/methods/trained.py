@@ -1,0 +1,105 @@
+"""A trained model with all that is needed to use it."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from PIL import Image
+
+from cytoray import storage
+from cytoray.data.images import MAX_PIXELS, read_ahead, read_image
+from cytoray.data.samples import Sample
+from cytoray.data.tiling import Tiling
+from cytoray.errors import UserError
+from cytoray.evaluation.detection import Detections
+from cytoray.methods import get_method
+from cytoray.methods.detection import detect_images
+from cytoray.recipes import restore
+from cytoray.training.hardware import Precision, autocast, fastest_precision, local_device
+from cytoray.training.stages import read_weights
+
+FORMAT = 1
+CARD, WEIGHTS = "card.json", "weights.safetensors"
+_MPP_RANGE = (0.05, 4)
+
+
+@dataclass(frozen=True)
+class Card:
+    method: str
+    classes: tuple[str, ...]
+    network: dict[str, Any]
+    tiling: Tiling
+    mpp: float | None
+    """µm per pixel of the source images, if they stated it."""
+    precision: Precision
+    threshold: float
+    """The operating point: a cell with at least this score is flagged."""
+    synthetic: bool
+    trained_on: tuple[str, ...]
+    """Hashed ids of the training images, patients and slides."""
+    validated_on: tuple[str, ...]
+
+    def write(self, folder: str) -> None:
+        storage.write_json(f"{folder}/{CARD}", {"format": FORMAT, **dataclasses.asdict(self)})
+
+
+class TrainedModel:
+    """Reads a folder that holds a card and its weights. Nothing in the folder is run or unpickled."""
+
+    def __init__(self, folder: str) -> None:
+        self.card = restore(Card, storage.read_versioned(f"{folder}/{CARD}", FORMAT))
+        self._device = local_device()
+        self._precision: Precision = "fp32" if self.card.precision == "fp32" else fastest_precision(self._device)
+        self._detect = get_method(self.card.method).load(
+            self.card.network, read_weights(f"{folder}/{WEIGHTS}"), self._device
+        )
+
+    def zoom(self, mpp: float | None) -> float:
+        """How much larger images of this scale must be made to match the model's source images."""
+        if mpp is None:
+            return 1
+        check_mpp(mpp)
+        if self.card.mpp is None:
+            raise UserError(
+                "This model's source images stated no scale, so no other can be converted to it. "
+                "Leave out --mpp and give images at the training scale, or train again with --mpp."
+            )
+        return mpp / self.card.mpp
+
+    def detect(self, images: Iterable[Image.Image], mpp: float | None = None) -> Iterator[Detections]:
+        """One result per image, in its own pixels."""
+        tiling = dataclasses.replace(self.card.tiling, scale=self.card.tiling.scale * self.zoom(mpp))
+
+        def detect(pixels: Any) -> Any:
+            with autocast(self._device, self._precision):
+                return self._detect(pixels)
+
+        return detect_images(detect, (self.checked(image, mpp) for image in images), tiling, self._device)
+
+    def detect_samples(self, samples: Iterable[Sample], mpp: float | None) -> Iterator[Detections]:
+        return self.detect(read_ahead(lambda sample: read_image(sample.uri, sample.upright), samples), mpp)
+
+    def checked(self, image: Image.Image, mpp: float | None) -> Image.Image:
+        if image.width * image.height * (self.card.tiling.scale * self.zoom(mpp)) ** 2 > MAX_PIXELS:
+            raise UserError(
+                f"At the model's scale, an image of {image.width} × {image.height} px would have more than "
+                f"{MAX_PIXELS // 10**6} megapixels. Check --mpp, or cut it into fields."
+            )
+        return image
+
+    def caveats(self, mpp: float | None) -> list[str]:
+        """What whoever reads its results should know."""
+        caveats = ["This model was trained on synthetic smears, and is of no use on real ones."] * self.card.synthetic
+        if mpp is None:
+            stated = f", {self.card.mpp:g} µm per pixel. If they have another, pass --mpp" if self.card.mpp else ""
+            caveats.append(f"The images are taken to be at the scale of the model's source images{stated}.")
+        return caveats
+
+
+def check_mpp(mpp: float) -> None:
+    if not _MPP_RANGE[0] <= mpp <= _MPP_RANGE[1]:
+        raise UserError(
+            f"A scale of {mpp:g} µm per pixel is outside {_MPP_RANGE[0]} to {_MPP_RANGE[1]}. "
+            "Check --mpp: a 40× scan has about 0.25."
+        )

@@ -1,0 +1,43 @@
+"""`report.html`: one file that needs no connection."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jinja2 import Environment, PackageLoader
+
+from cytoray.evaluation.detection import Evaluation
+from cytoray.reports import figures, pictures, wording
+from cytoray.training.task import Progress
+
+
+def report_files(
+    title: str, metrics: Mapping[str, Any], split: str, evaluation: Evaluation, history: Sequence[Progress] = ()
+) -> dict[str, bytes]:
+    """The page, and each figure in it. `evaluation` is of the images that `metrics[split]` sums up."""
+    threshold, synthetic = metrics["threshold"], metrics["synthetic"]
+    prefix = "SYNTHETIC DATA. " * synthetic
+    caption = f"{prefix}{split.capitalize()}: {wording.cases(metrics[split])}"
+    charts = {
+        "precision_recall": figures.precision_recall(evaluation, caption),
+        "froc": figures.froc(evaluation, threshold, caption),
+        "confusion": figures.confusion(evaluation.confusion(threshold), evaluation.classes, caption),
+    }
+    if history:
+        scores = {f"val_{metric}": wording.METRIC_NAMES[metric] for metric in ("ap", "ap50", "ap50_any")}
+        charts["loss"] = figures.curves(history, {"loss": "Sum of all losses"}, "Training loss", prefix)
+        charts["validation"] = figures.curves(history, scores, "Validation during training", prefix)
+    shown = {
+        evaluation.samples[image].name: pictures.draw_findings(evaluation, image, threshold, synthetic)
+        for image in pictures.choose_images(evaluation, threshold)
+    }
+    environment = Environment(loader=PackageLoader("cytoray.reports", "."), autoescape=True)
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    page = environment.get_template("report.html").render(
+        title=title, metrics=metrics, split=split, charts=charts, pictures=shown, wording=wording
+    )
+    return {
+        "report.html": page.encode(),
+        **{f"figures/{name}.png": chart for name, chart in charts.items()},
+        **{f"figures/detections-{number}.jpg": picture for number, picture in enumerate(shown.values(), start=1)},
+    }

@@ -1,0 +1,125 @@
+"""Registered models and their `champion`."""
+
+import re
+import shutil
+import tempfile
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.metadata import version as installed_version
+from pathlib import Path
+
+import mlflow
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+
+from cytoray import storage
+from cytoray.errors import UserError, suggest
+from cytoray.evaluation.predictions import Prediction
+from cytoray.tracking import server
+from cytoray.tracking.runs import Run
+
+CHAMPION = "champion"
+_NEEDED_TO_PREDICT = (
+    "mlflow torch torchvision timm safetensors numpy pandas pillow pyarrow scipy fsspec pyyaml defusedxml"
+)
+_COLUMN_TYPES = {int: "long", float: "double", str: "string", bool: "boolean"}
+
+
+@dataclass(frozen=True)
+class ModelVersion:
+    name: str
+    version: int
+    aliases: tuple[str, ...]
+    created: str
+    run: str | None
+    tags: dict[str, str]
+
+    @property
+    def uri(self) -> str:
+        return f"models:/{self.name}/{self.version}"
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"\w[\w.\-]{0,199}", name):
+        raise UserError(f"--name {name!r}: use only letters, digits, dots, dashes and underscores.")
+
+
+def register(run: Run, name: str, folder: Path, description: str, tags: dict[str, str]) -> int:
+    """Stores the card and weights in `folder` with the code that reads them, and returns the new version."""
+    outputs = {"image": int, **Prediction.__annotations__}
+    signature = ModelSignature(
+        Schema([ColSpec("binary", "image")]),
+        Schema([ColSpec(_COLUMN_TYPES[kind], column) for column, kind in outputs.items()]),
+        ParamSchema([ParamSpec("mpp", "double", 0.0)]),
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        logged = mlflow.pyfunc.log_model(
+            name="model",
+            python_model=str(Path(__file__).with_name("pyfunc_model.py")),
+            artifacts={"model": str(shutil.copytree(folder, Path(scratch, "model")))},
+            code_paths=[str(Path(__file__).parents[1])],
+            signature=signature,
+            pip_requirements=[f"{p}=={installed_version(p).partition('+')[0]}" for p in _NEEDED_TO_PREDICT.split()],
+        )
+    try:
+        run.client.create_registered_model(name)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+    created = run.client.create_model_version(
+        name, logged.model_uri, run.id, tags, description=description, model_id=logged.model_id
+    )
+    return int(created.version)
+
+
+def versions(name: str | None = None) -> list[ModelVersion]:
+    """By name, newest first."""
+    server.connect()
+    aliases = {model.name: model.aliases for model in mlflow.search_registered_models()}
+    if name is not None and name not in aliases:
+        hint = suggest(name, aliases) if aliases else "It is empty: train one, or check CYTORAY_HOME."
+        raise UserError(f"The registry at {server.shown_uri()} has no model {name}. {hint}")
+    found = [
+        ModelVersion(
+            entry.name,
+            int(entry.version),
+            tuple(alias for alias, version in aliases[entry.name].items() if str(version) == str(entry.version)),
+            datetime.fromtimestamp(entry.creation_timestamp / 1000, UTC).strftime("%Y-%m-%d %H:%M UTC"),
+            entry.run_id,
+            entry.tags,
+        )
+        for entry in mlflow.search_model_versions()
+        if name in (None, entry.name)
+    ]
+    return sorted(found, key=lambda entry: (entry.name, -entry.version))
+
+
+def champion(client: MlflowClient, name: str) -> int | None:
+    version = client.get_registered_model(name).aliases.get(CHAMPION)
+    return None if version is None else int(version)
+
+
+def promote(name: str, version: int) -> None:
+    known = [entry.version for entry in versions(name)]
+    if version not in known:
+        raise UserError(f"{name} has no version {version}. Choose from: {', '.join(map(str, known))}.")
+    server.connect().set_registered_model_alias(name, CHAMPION, str(version))
+
+
+def fetch(uri: str, scratch: str) -> str:
+    """The folder with the card and weights of an MLflow model, downloaded into `scratch` unless it is a path."""
+    if uri.startswith(("models:/", "runs:/")):
+        server.connect()
+        try:
+            folder = mlflow.artifacts.download_artifacts(uri, dst_path=scratch)
+        except (MlflowException, OSError) as error:
+            if uri.startswith("models:/"):
+                versions(re.split("[@/]", uri.removeprefix("models:/"))[0])  # Has the better message for a wrong name.
+            raise UserError(f"Cannot load {uri}: {str(error).splitlines()[0]} See: cytoray models") from error
+    else:
+        folder = storage.absolute(uri)
+    if not storage.exists(f"{folder}/artifacts/model"):
+        raise UserError(f"{uri} is not a cytoray model. Name one like models:/NAME@champion; see: cytoray models")
+    return f"{folder}/artifacts/model"

@@ -1,0 +1,41 @@
+"""From `--recipe` and `--set` to a checked recipe."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Mapping
+from pathlib import PurePosixPath
+from typing import Any
+
+import yaml
+
+from cytoray import storage
+from cytoray.errors import UserError, suggest
+from cytoray.methods.base import Method, Recipe
+from cytoray.recipes import override, parse_yaml
+
+
+def choose_recipe(
+    method: Method, asked: str | None, settings: Mapping[str, Any], has_gpus: Callable[[], bool]
+) -> tuple[str, Recipe]:
+    """`asked` is a name, or a YAML file of settings whose `base` names the recipe that they change."""
+    name, base, changes = asked, asked, {}
+    if asked and asked.lower().endswith((".yaml", ".yml")):
+        changes = parse_yaml(storage.read_text(asked), asked) or {}
+        if not isinstance(changes, dict):
+            raise UserError(f"{asked} must hold settings as `name: value` lines.")
+        name, base = PurePosixPath(asked).stem, changes.pop("base", None)
+    base = str(base or ("large" if has_gpus() else "quick"))
+    if base not in method.recipes:
+        raise UserError(f"There is no recipe {base}. {suggest(base, method.recipes)} A recipe file ends in .yaml.")
+    try:
+        recipe = override(method.recipes[base], changes)
+    except UserError as error:
+        raise UserError(f"{asked}: {error}") from error
+    recipe = override(recipe, settings)
+    recipe.check()
+    return name or base, recipe
+
+
+def recipe_file(recipe: Recipe) -> bytes:
+    """Every setting, so that the file means the same whatever its base."""
+    return yaml.safe_dump(json.loads(json.dumps(dataclasses.asdict(recipe))), sort_keys=False).encode()

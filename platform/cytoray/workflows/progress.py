@@ -1,0 +1,63 @@
+"""One display on standard error: a bar in a terminal, and a line now and then in a log."""
+
+import sys
+import time
+from datetime import timedelta
+from types import TracebackType
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
+
+_SECONDS_PER_LINE = 15
+
+
+class Display:
+    def __init__(self, quiet: bool = False) -> None:
+        self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, soft_wrap=True)
+        self._live = sys.stderr.isatty() and not quiet
+        self._bar = Progress(
+            SpinnerColumn(),
+            TextColumn("{task.description}", markup=False),
+            BarColumn(20),
+            TextColumn("{task.fields[detail]}", markup=False),
+            console=self._console,
+            transient=True,
+            disable=not self._live,
+            refresh_per_second=4,
+        )
+        self._task = self._bar.add_task("", total=None, detail="")
+        self._first: tuple[float, float] | None = None
+        self._printed = 0.0
+
+    def __enter__(self) -> "Display":
+        self._bar.start()
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if self._live:
+            self._bar.stop()
+
+    def say(self, line: str) -> None:
+        self._console.print(line)
+
+    def doing(self, what: str) -> None:
+        """Work of unknown length."""
+        self._bar.remove_task(self._task)
+        self._task, self._first = self._bar.add_task(what, total=None, detail=""), None
+        if not self._live:
+            self.say(what)
+
+    def advance(self, what: str, done: int, total: int, detail: str = "") -> None:
+        """The time left follows from the pace since the first call."""
+        now = time.monotonic()
+        if self._first is None:
+            self._first, self._printed = (now, done), now
+        started, before = self._first
+        parts = [f"{done:,}/{total:,}", detail]
+        if done > before:
+            parts.append(f"{timedelta(seconds=round((now - started) * (total - done) / (done - before)))} left")
+        text = ", ".join(filter(None, parts))
+        self._bar.update(self._task, description=what, completed=done, total=total, detail=text)
+        if not self._live and now - self._printed >= _SECONDS_PER_LINE:
+            self._printed = now
+            self.say(f"{what}: {text}")

@@ -1,0 +1,137 @@
+"""What follows training: the figures, the report, the registered model and its challenge to the champion."""
+
+import dataclasses
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cytoray import storage
+from cytoray.data.groups import identities
+from cytoray.data.samples import Dataset
+from cytoray.errors import UserError
+from cytoray.evaluation.detection import Detections, Evaluation
+from cytoray.methods import get_method
+from cytoray.methods.job import Job, Trained
+from cytoray.methods.trained import WEIGHTS, Card
+from cytoray.reports import wording
+from cytoray.reports.page import report_files
+from cytoray.tracking import registry, server
+from cytoray.tracking.runs import Run
+from cytoray.training.task import Progress
+from cytoray.workflows.champion import challenge
+from cytoray.workflows.choose_recipe import recipe_file
+from cytoray.workflows.models import load
+from cytoray.workflows.output import write_files
+
+
+@dataclass(frozen=True)
+class TrainingResult:
+    model: str
+    """The new version's URI."""
+    champion: bool
+    verdict: str
+    """Why `champion` moved or stayed."""
+    metrics: dict[str, Any]
+    """As in `metrics.json`."""
+    out: str
+    registry: str
+
+
+def publish(
+    job: Job,
+    dataset: Dataset,
+    trained: Trained,
+    history: Sequence[Progress],
+    run: Run,
+    name: str,
+    folder: str,
+    facts: dict[str, Any],
+) -> TrainingResult:
+    method, plan, wanted = get_method(job.method), job.plan, job.recipe.operating
+    val, test = (Evaluation.of(job.held_out[split], plan.classes, trained.found[split]) for split in ("val", "test"))
+    threshold = val.threshold_for(wanted.sensitivity, wanted.most_false_per_image)
+    metrics: dict[str, Any] = {
+        "format": 1,
+        "method": method.name,
+        "run": run.id,
+        "synthetic": dataset.synthetic,
+        "threshold": threshold,
+        "test": test.summary(threshold),
+        "val": val.summary(threshold),
+        "seed": job.seed,
+        "precision": trained.precision,
+        **facts,
+        **plan.facts,
+        "stages": [
+            {"name": stage.name, "key": stage.key, "reused": stage.reused, **dataclasses.asdict(stage.outcome)}
+            for stage in trained.stages
+        ],
+        "data": dataset.describe(),
+        "notes": [*dataset.notes, *method.remarks(trained.stages)],
+    }
+    if metrics["val"]["sensitivity"] < wanted.sensitivity:
+        metrics["notes"].append(
+            f"The operating point flags {metrics['val']['sensitivity']:.0%} of the validation cells, short of the "
+            f"{wanted.sensitivity:.0%} asked for within {wanted.most_false_per_image:g} false alarms per image."
+        )
+    if reused := [stage.name for stage in trained.stages if stage.reused]:
+        metrics["notes"].append(f"Stages reused from an earlier run: {', '.join(reused)}.")
+    trained_on, validated_on = (
+        tuple(sorted({key for sample in dataset.part(split) for key in identities(sample)}))
+        for split in ("train", "val")
+    )
+    card = Card(
+        method.name, plan.classes, plan.network, plan.tiling, dataset.mpp, trained.precision, threshold,
+        dataset.synthetic, trained_on, validated_on,
+    )  # fmt: skip
+    version = _register(run, name, card, trained.stages[-1].weights, metrics)
+    metrics["model"] = f"models:/{name}/{version}"
+    files = report_files(method.title, metrics, "test", test, history)
+    files |= {**plan.files, "metrics.json": storage.to_json(metrics), "recipe.yaml": recipe_file(job.recipe)}
+    write_files(folder, files)
+    _log(run, metrics, files)
+    champion, verdict = _contest(run, name, version, card, dataset, trained.found["val"])
+    run.log_tags({"model": metrics["model"], "champion": verdict})
+    return TrainingResult(metrics["model"], champion, verdict, metrics, folder, server.shown_uri())
+
+
+def _register(run: Run, name: str, card: Card, weights: str, metrics: dict[str, Any]) -> int:
+    scale = f"{card.mpp:g} µm per pixel" if card.mpp else "a scale that they did not state"
+    description = [
+        f"{get_method(card.method).title}, recipe {metrics['recipe']}. {wording.RESEARCH_USE}",
+        f"Detects {', '.join(card.classes)}, and flags scores from {card.threshold:.3f}. Its images were at {scale}.",
+        *wording.result_lines("Test", metrics["test"], card.synthetic),
+    ]
+    tags = {key: str(metrics[key]) for key in ("method", "recipe", "synthetic")}
+    tags |= {"val_ap": wording.with_interval(metrics["val"], "ap"), "val_cells": str(metrics["val"]["cells"])}
+    with tempfile.TemporaryDirectory() as folder:
+        card.write(folder)
+        storage.write_bytes(f"{folder}/{WEIGHTS}", storage.read_bytes(weights))
+        return registry.register(run, name, Path(folder), "\n".join(description), tags)
+
+
+def _log(run: Run, metrics: dict[str, Any], files: dict[str, bytes]) -> None:
+    run.log_files(files)
+    values = {f"{split}_{key}": metrics[split][key] for split in ("val", "test") for key in wording.METRIC_NAMES}
+    for stage in metrics["stages"]:
+        run.log_tags({f"stage.{stage['name']}": stage["key"] + " (reused)" * stage["reused"]})
+        values |= {f"{stage['name']}/total_{key}": count for key, count in stage["tallies"].items()}
+    run.log_metrics(values | {"threshold": metrics["threshold"]})
+
+
+def _contest(
+    run: Run, name: str, version: int, card: Card, dataset: Dataset, found: Sequence[Detections]
+) -> tuple[bool, str]:
+    holder = registry.champion(run.client, name)
+    wins, reason = True, "there was none"
+    if holder is not None:
+        try:
+            wins, reason = challenge(load(f"models:/{name}/{holder}"), card, dataset, found)
+        except UserError as error:
+            wins, reason = False, f"it could not be scored ({error})"
+    if wins:
+        registry.promote(name, version)
+        return True, f"Version {version} is now models:/{name}@champion: {reason}."
+    return False, f"Version {holder} stays champion: {reason}. To override: cytoray models promote {name} {version}"

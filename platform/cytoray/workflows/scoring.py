@@ -1,0 +1,112 @@
+"""`evaluate`: a registered model on labelled data that it has not seen."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cytoray import storage
+from cytoray.data.dataset import open_dataset
+from cytoray.data.groups import without_groups
+from cytoray.data.samples import Dataset, Sample
+from cytoray.data.tables import fold
+from cytoray.errors import UserError, some
+from cytoray.evaluation.detection import Evaluation
+from cytoray.evaluation.intervals import mcnemar
+from cytoray.methods.trained import Card
+from cytoray.reports.page import report_files
+from cytoray.workflows.models import load
+from cytoray.workflows.output import output_folder, write_files
+from cytoray.workflows.progress import Display
+
+
+@dataclass(frozen=True)
+class EvaluationResult:
+    metrics: dict[str, Any]
+    """As in `metrics.json`. The figures are under `test`."""
+    out: str | None
+
+
+def evaluate(
+    model: str,
+    data: str | Path,
+    *,
+    out: str | Path | None = None,
+    against: str | None = None,
+    mpp: float | None = None,
+    hierarchy: str | None = None,
+    group_by: str | None = None,
+    quiet: bool = False,
+) -> EvaluationResult:
+    """Scores a model on the groups that neither trained it nor chose its weights and operating point.
+
+    With `out`, writes `metrics.json` and `report.html`. With `against`, a second model is scored on the same
+    cells, and McNemar's test says whether one of them misses more.
+    """
+    with Display(quiet) as display:
+        display.doing("Reading the data")
+        dataset = open_dataset(str(data), hierarchy, group_by)
+        trained = [load(uri) for uri in filter(None, (model, against))]
+        card = trained[0].card
+        if trained[-1].card.classes != card.classes:
+            raise UserError(f"{model} and {against} detect different classes, so they cannot be compared.")
+        samples = _unseen(dataset, [each.card for each in trained])
+        folder = None if out is None else output_folder(out)
+        evaluations = []
+        for number, each in enumerate(trained):
+            scale = mpp or (dataset.mpp if each.card.mpp else None)
+            dataset.notes += [caveat for caveat in each.caveats(scale) if caveat not in dataset.notes]
+            found = []
+            for cells in each.detect_samples(samples, scale):
+                found.append(cells)
+                display.advance("Scoring", number * len(samples) + len(found), len(trained) * len(samples))
+            evaluations.append(Evaluation.of(samples, card.classes, found))
+        metrics = {
+            "format": 1,
+            "model": model,
+            "synthetic": dataset.synthetic,
+            "threshold": card.threshold,
+            "test": evaluations[0].summary(card.threshold),
+            "data": dataset.describe(),
+            "notes": dataset.notes,
+        }
+        if against:
+            threshold = trained[1].card.threshold
+            first, second = evaluations[0].hits(card.threshold), evaluations[1].hits(threshold)
+            p = mcnemar(first, second)
+            metrics["against"] = {"model": against, "test": evaluations[1].summary(threshold), "mcnemar_p": p}
+            dataset.notes.append(
+                f"{(first & ~second).sum()} cells are flagged only by {model}, and {(second & ~first).sum()} only by "
+                f"{against}: McNemar's p = {p:.3g}. The test takes cells as independent, and ignores false alarms."
+            )
+        if folder:
+            files = report_files("Evaluation", metrics, "test", evaluations[0])
+            write_files(folder, {**files, "metrics.json": storage.to_json(metrics)})
+    return EvaluationResult(metrics, folder)
+
+
+def _unseen(dataset: Dataset, cards: list[Card]) -> list[Sample]:
+    """The samples to score, with labels spelt as the model spells them."""
+    untrained = without_groups(dataset.samples, {key for card in cards for key in card.trained_on})
+    samples = without_groups(untrained, {key for card in cards for key in card.validated_on})
+    for before, after, why in (
+        (dataset.samples, untrained, "the model was trained on"),
+        (untrained, samples, "chose the model's weights and operating point"),
+    ):
+        if len(after) < len(before):
+            groups = len({sample.group for sample in before}) - len({sample.group for sample in after})
+            dataset.notes.append(f"Left out {len(before) - len(after)} images in {groups} groups that {why}.")
+    if not samples:
+        raise UserError(f"The model was trained or validated on every group in {dataset.uri}. Give it other data.")
+    spelling = {fold(name): name for name in cards[0].classes}
+    for sample in samples:
+        sample.cells = [cell._replace(label=spelling.get(fold(cell.label), cell.label)) for cell in sample.cells]
+    labels = {cell.label for sample in samples for cell in sample.cells}
+    unknown = sorted(label for label in labels - set(cards[0].classes) if not dataset.hierarchy[label].normal)
+    if unknown and not labels.intersection(cards[0].classes):
+        raise UserError(
+            f"{dataset.uri} has {some(unknown)}, but the model detects {', '.join(cards[0].classes)}. "
+            "Give it data with those classes, or map the names with --hierarchy."
+        )
+    if unknown:
+        dataset.notes.append(f"The model does not detect {', '.join(unknown)}: no figure counts those cells as missed.")
+    return samples
