@@ -12,11 +12,13 @@ from typing import Any
 from unittest.mock import patch
 
 import ray
+from ray._private import ray_constants
 
 from cytoray.cluster.environment import head_environment
 from cytoray.errors import UserError
 
-_WORKER_VARIABLES = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2"}
+_WORKER_VARIABLES = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5"}
+_TOKEN = secrets.token_hex(32)  # One per process, since Ray keeps the first that it reads.
 
 
 def cluster_address() -> str | None:
@@ -36,6 +38,8 @@ def connected() -> Iterator[None]:
         yield
         return
     with contextlib.ExitStack() as stack:
+        # Ray read its variables when it was imported, perhaps by the caller, so two are set in Ray itself.
+        stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
         if address := cluster_address():
             try:
                 ray.init(address, **_options(ship_code=True))
@@ -45,12 +49,10 @@ def connected() -> Iterator[None]:
             variables = head_environment(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cytoray-"))))
             variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _TOKEN}
             stack.enter_context(patch.dict(os.environ, variables | _WORKER_VARIABLES))
+            stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
             ray.init("local", include_dashboard=False, **_options(ship_code=False))
         stack.callback(ray.shutdown)
         yield
-
-
-_TOKEN = secrets.token_hex(32)  # One per process, since Ray keeps the first that it reads.
 
 
 def _options(ship_code: bool) -> dict[str, Any]:

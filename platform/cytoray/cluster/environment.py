@@ -26,6 +26,10 @@ def head_environment(private_home: Path) -> dict[str, str]:
     (private_home / _BOOTSTRAP).write_text("{}")
     return {
         **NO_OUTSIDE_CONTACTS,
+        "RAY_worker_niceness": "0",  # By default, any other busy program starves training.
+        # Each new process costs seconds of imports.
+        "RAY_idle_worker_killing_time_threshold_ms": "600000",
+        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
         "HOME": str(private_home),
         "CYTORAY_HOME": str(storage.home()),
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(home / ".cache"),

@@ -11,8 +11,6 @@ from ray.exceptions import RayTaskError
 from cytoray.data.tile_store import Part, read_parts
 from cytoray.errors import UserError
 
-_READERS_PER_WORKER = 2
-
 
 def write_parts(parts: Sequence[Part]) -> None:
     """One task per part, on any node."""
@@ -24,12 +22,12 @@ def write_parts(parts: Sequence[Part]) -> None:
         raise first_user_error([error.cause]) or error from None
 
 
-def read_shard(files: list[str]) -> Iterator[pa.Table]:
+def read_shard(files: list[str], readers: int) -> Iterator[pa.Table]:
     """Streams one worker's files. The readers reserve no CPU, so training that holds them all cannot starve them."""
     _quieten()
     items = ray.data.from_items([{"file": file} for file in files], override_num_blocks=len(files))
-    readers = ray.data.TaskPoolStrategy(size=_READERS_PER_WORKER)
-    tables = items.map_batches(_read, batch_size=None, batch_format="pyarrow", num_cpus=0, compute=readers)
+    pool = ray.data.TaskPoolStrategy(size=readers)
+    tables = items.map_batches(_read, batch_size=None, batch_format="pyarrow", num_cpus=0, compute=pool)
     return iter(tables.iter_batches(batch_size=None, batch_format="pyarrow"))
 
 

@@ -1,10 +1,13 @@
 """Running a function on every worker under Ray Train."""
 
 import logging
+import pickle
+import signal
 import tempfile
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 import ray.train
@@ -40,18 +43,23 @@ def run_on_workers(work: Callable[[Feed, Reporter], T], store: TileStore, worker
             run_config=ray.train.RunConfig(name=f"cytoray-{uuid.uuid4().hex[:12]}", storage_path=folder),
         )
         relayed = listener.submit(_relay, messages, report)
+        on_interrupt = signal.getsignal(signal.SIGINT)
         try:
             trainer.fit()
         except ray.train.WorkerGroupError as error:
             raise first_user_error(list(error.worker_failures.values())) or error from None
+        except SystemExit:  # Ray Train answers Ctrl-C with the exit status of success.
+            raise KeyboardInterrupt from None
         finally:
-            messages.put(None)
+            messages.put(pickle.dumps(None))
+            if signal.getsignal(signal.SIGINT) is not on_interrupt:
+                signal.signal(signal.SIGINT, on_interrupt)
     messages.shutdown()
     return relayed.result()
 
 
 def _relay(messages: Queue, report: Reporter) -> Any:
-    while isinstance(message := messages.get(), Progress):
+    while isinstance(message := pickle.loads(messages.get()), Progress):
         report(message)
     return message
 
@@ -61,5 +69,9 @@ def _work(config: dict[str, Any]) -> None:
     device = get_device()
     torch.set_num_threads(threads)
     tune_process(device)
-    send = config["messages"].put if collectives.rank() == 0 else lambda _: None
-    send(work(Feed(store, device, read_shard), send))
+
+    def send(message: Any) -> None:
+        if collectives.rank() == 0:
+            config["messages"].put(pickle.dumps(message))  # As bytes, or the queue would import torch to hold it.
+
+    send(work(Feed(store, device, partial(read_shard, readers=max(1, threads // 2))), send))

@@ -3,6 +3,7 @@
 import re
 import shutil
 import tempfile
+import warnings
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version as installed_version
@@ -54,7 +55,9 @@ def register(run: Run, name: str, folder: Path, description: str, tags: dict[str
         Schema([ColSpec(_COLUMN_TYPES[kind], column) for column, kind in outputs.items()]),
         ParamSchema([ParamSpec("mpp", "double", 0.0)]),
     )
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
+        # MLflow asks for an example in order to check the signature, at the cost of loading the model again.
+        warnings.filterwarnings("ignore", ".*An input example was not provided")
         logged = mlflow.pyfunc.log_model(
             name="model",
             python_model=str(Path(__file__).with_name("pyfunc_model.py")),

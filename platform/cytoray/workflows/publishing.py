@@ -125,7 +125,7 @@ def _contest(
     run: Run, name: str, version: int, card: Card, dataset: Dataset, found: Sequence[Detections]
 ) -> tuple[bool, str]:
     holder = registry.champion(run.client, name)
-    wins, reason = True, "there was none"
+    wins, reason = True, "it is the first"
     if holder is not None:
         try:
             wins, reason = challenge(load(f"models:/{name}/{holder}"), card, dataset, found)

@@ -106,7 +106,7 @@ class PGCCNet(nn.Module):
         found, probabilities = found / settings.views, probabilities / settings.views
         scores = probabilities.sum(-1).masked_fill(~real, -math.inf)
         best, real = boxes.best_distinct(found, scores, settings.duplicate_iou, settings.cells, _FINAL_ROUNDS)
-        return boxes.take(found, best), boxes.take(probabilities, best) * real[..., None]
+        return boxes.take(found, best), in_context(boxes.take(probabilities, best) * real[..., None], settings.context)
 
     def _pool(self, maps: list[Tensor]) -> RoIPool:
         return RoIPool(maps, self.architecture.backbone.strides, self.architecture.detector.bins)
@@ -129,6 +129,16 @@ class PGCCNet(nn.Module):
         return boxes.decode(offsets, regions, BOX_WEIGHTS), torch.stack([weight * p for weight, _, p in verdicts]).sum(
             0
         )
+
+
+def in_context(probabilities: Tensor, weight: float) -> Tensor:
+    """Neighbouring cells tend to share a grade. Moves each cell's split between classes towards its tile's.
+
+    `probabilities` is (batch, cells, classes). Each cell's sum stays, and sure cells count most.
+    """
+    scores = probabilities.sum(-1, keepdim=True)
+    typical = functional.normalize((scores * probabilities).sum(1, keepdim=True), p=1, dim=-1)
+    return probabilities.lerp(scores * typical, weight)
 
 
 def _mirror(regions: Tensor, axes: tuple[int, ...], images: Tensor) -> Tensor:

@@ -81,6 +81,8 @@ class PredictSettings:
     """Mirror images over which scores and boxes are averaged."""
     group_vote: Share = 0
     """The weight of the group heads' probabilities beside the fusion head's."""
+    context: Share = 0
+    """The weight of a tile's other findings in the choice of a cell's class. It never changes what is flagged."""
     duplicate_iou: Share = 0.5
     cells: Count = 100
     """The most cells per tile."""

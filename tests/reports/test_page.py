@@ -1,0 +1,21 @@
+import numpy as np
+
+from cytoray.data.dataset import open_dataset
+from cytoray.evaluation.detection import Detections, Evaluation
+from cytoray.reports.page import report_files
+from helpers import write_coco
+
+MARKUP = r"<img src=x onerror=alert(1)> $\oops{$"
+
+
+def test_users_text_stays_text_even_when_nothing_was_found(tmp_path):
+    write_coco(tmp_path, [[MARKUP], []])
+    dataset = open_dataset(str(tmp_path))
+    dataset.samples[0].name = MARKUP
+    evaluation = Evaluation.of(dataset.samples, [MARKUP], [Detections(np.zeros((0, 4)), np.zeros((0, 1)))] * 2)
+    metrics = {"model": MARKUP, "threshold": 0.5, "synthetic": False, "notes": [MARKUP], "data": dataset.describe()}
+    page = report_files("Title", metrics | {"test": evaluation.summary(0.5)}, "test", evaluation)[
+        "report.html"
+    ].decode()
+    assert "<img src=x" not in page
+    assert page.count("&lt;img src=x") == 5

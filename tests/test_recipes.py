@@ -1,0 +1,50 @@
+import pytest
+
+from cytoray.errors import UserError
+from cytoray.methods import get_method
+from cytoray.recipes import flatten, override, parse_settings
+from cytoray.workflows.choose_recipe import choose_recipe, recipe_file
+
+PGCC = get_method("pgcc")
+
+
+def test_settings_are_typed():
+    changes = parse_settings(["phase_one.learning_rate=1e-4", "ccfs=false", "backbone.strides=4,8", "view.crop=null"])
+    recipe = override(PGCC.recipes["quick"], changes)
+    assert (recipe.phase_one.learning_rate, recipe.ccfs, recipe.backbone.strides) == (1e-4, False, (4, 8))
+    assert recipe.view.crop is None
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("correction.treshold=0.9", "Did you mean correction.threshold"),
+        ("momentum=0.9", "Did you mean correction.momentum"),
+        ("correction.threshold=2", "from 0 to 1"),
+        ("phase_one.steps=2.5", "whole number"),
+        ("phase_one.learning_rate=.nan", "a number"),
+        ("phase_one=3", "is a section"),
+        ("ccfs=perhaps", "true or false"),
+        ("ccfs", "key=value"),
+    ],
+)
+def test_a_wrong_setting_is_explained(setting, message):
+    with pytest.raises(UserError, match=message):
+        override(PGCC.recipes["quick"], parse_settings([setting]))
+
+
+def test_the_paper_recipe_has_the_papers_constants():
+    flat = flatten(PGCC.recipes["paper"])
+    assert [flat[f"balance.{name}"] for name in ("alpha", "beta", "gamma")] == [0.1, 0.4, 0.5]
+    assert (flat["correction.threshold"], flat["correction.weight"]) == (0.95, 0.3)
+    assert (flat["tiles.size"], flat["tiles.window"], flat["tiles.overlap"]) == (512, 2048, 128)
+
+
+@pytest.mark.parametrize("name", PGCC.recipes)
+def test_a_written_recipe_reads_back(name, tmp_path):
+    (tmp_path / "recipe.yaml").write_bytes(recipe_file(PGCC.recipes[name]))
+    assert choose_recipe(PGCC, str(tmp_path / "recipe.yaml"), {}, lambda: False)[1] == PGCC.recipes[name]
+
+
+def test_the_default_recipe_follows_the_hardware():
+    assert [choose_recipe(PGCC, None, {}, lambda gpus=gpus: gpus)[0] for gpus in (False, True)] == ["quick", "large"]

@@ -1,0 +1,173 @@
+"""The whole job, with real Ray, MLflow and storage, and then each use of the model that it registers."""
+
+import csv
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import cytoray
+from cytoray.data.dataset import open_dataset
+from cytoray.data.splits import assign_splits
+from cytoray.evaluation.detection import Evaluation
+from cytoray.evaluation.matching import Findings, overlaps
+from cytoray.tracking import server
+from cytoray.workflows.champion import challenge
+from helpers import SHARED, TINY, needs_shared
+
+LEARNING = TINY | {
+    "phase_one.steps": 300,
+    "phase_one.backbone_rate": 1,
+    "phase_one.learning_rate": 3e-3,
+    "phase_two.steps": 60,
+}
+MODEL = "models:/pgcc-synthetic/1"
+
+FRESH_PROCESS = """
+import sys, pathlib
+sys.modules["ray"] = None
+import mlflow, pandas
+model = mlflow.pyfunc.load_model(sys.argv[1])
+images = pandas.DataFrame({"image": [pathlib.Path(name).read_bytes() for name in sys.argv[2:]]})
+print(model.predict(images).to_json(orient="records"))
+print(sys.modules["cytoray"].__file__)
+"""
+
+
+@pytest.fixture(scope="module")
+def trained(cluster, smears):
+    return cytoray.train("pgcc", smears, recipe="quick", settings=LEARNING)
+
+
+@pytest.fixture(scope="module")
+def dataset(trained, smears, home):
+    dataset = open_dataset(str(smears))
+    assign_splits(dataset, f"{home}/splits")
+    return dataset
+
+
+def rows_of(result, name="predictions.csv"):
+    return list(csv.DictReader(Path(result.out, name).read_text().splitlines()))
+
+
+def boxes_of(rows):
+    return np.array([[float(row[edge]) for edge in ("x0", "y0", "x1", "y1")] for row in rows]).reshape(-1, 4)
+
+
+def test_the_model_learns_and_the_run_holds_everything(trained):
+    assert trained.metrics["test"]["ap50_any"] > 0.5
+    assert (trained.model, trained.champion) == (MODEL, True)
+    assert json.loads(Path(trained.out, "metrics.json").read_text())["test"] == trained.metrics["test"]
+    assert "SYNTHETIC DATA" in Path(trained.out, "report.html").read_text()
+    client, run_id = server.connect(), trained.metrics["run"]
+    run = client.get_run(run_id)
+    assert run.info.status == "FINISHED"
+    assert run.data.params["phase_one.steps"] == "300"
+    assert {"code.version", "code.hash", "data.fingerprint", "stage.groups"} <= run.data.tags.keys()
+    assert run.data.metrics["test_ap"] == trained.metrics["test"]["ap"]
+    assert run.data.metrics["fusion/images_per_second"] > 0
+    losses = [metric.value for metric in client.get_metric_history(run_id, "groups/loss")]
+    assert len(losses) == 30
+    assert losses[-1] < losses[0]
+    figures = {Path(entry.path).stem for entry in client.list_artifacts(run_id, "figures")}
+    assert {"precision_recall", "froc", "confusion", "detections-1"} <= figures
+
+
+def test_a_fresh_process_without_ray_predicts_what_the_trained_model_did(trained, dataset, tmp_path):
+    samples, classes = dataset.part("test"), list(trained.metrics["test"]["classes"])
+    server.connect()
+    command = [sys.executable, "-c", FRESH_PROCESS, MODEL, *(sample.uri for sample in samples)]
+    printed, package = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
+    assert "/code/cytoray/" in package
+
+    def findings(image, most_rank):
+        rows = [row for row in json.loads(printed) if row["image"] == image and row["rank"] <= most_rank]
+        labels = np.array([classes.index(row["label"]) for row in rows], int)
+        return Findings(boxes_of(rows), labels, np.array([row["score"] for row in rows]))
+
+    labels, cells = ([findings(image, most) for image in range(len(samples))] for most in (len(classes), 1))
+    again = Evaluation(samples, classes, labels, cells).headline()
+    assert again == pytest.approx({name: trained.metrics["test"][name] for name in again}, abs=2e-3)
+    flagged = sum(row["flagged"] for row in json.loads(printed))
+    assert flagged == trained.metrics["test"]["tp"] + trained.metrics["test"]["fp"]
+
+
+def test_evaluate_leaves_out_what_the_model_has_seen(trained, smears, tmp_path):
+    result = cytoray.evaluate("models:/pgcc-synthetic@champion", smears, out=tmp_path, against=MODEL)
+    assert result.metrics["test"]["images"] == trained.metrics["test"]["images"]
+    assert result.metrics["test"]["ap"] == pytest.approx(trained.metrics["test"]["ap"], abs=1e-4)
+    assert result.metrics["against"]["mcnemar_p"] == 1
+    assert "that the model was trained on" in (tmp_path / "report.html").read_text()
+
+
+def test_predict_walks_a_tree_and_never_hides_a_broken_image(trained, dataset, tmp_path):
+    source = Path(dataset.part("test")[0].uri)
+    (tmp_path / "in/=ward 1").mkdir(parents=True)
+    shutil.copy(source, tmp_path / "in/=ward 1/A.JPG")
+    (tmp_path / "in/cut.jpg").write_bytes(source.read_bytes()[:3000])
+    Image.new("L", (3, 2), 255).save(tmp_path / "in/speck.png")
+    result = cytoray.predict(MODEL, tmp_path / "in", tmp_path / "out")
+    assert (list(result.flagged), list(result.unreadable)) == (["=ward 1/A.JPG", "speck.png"], ["cut.jpg"])
+    assert rows_of(result)[0]["image"] == "'=ward 1/A.JPG"
+    assert [bool(row["problem"]) for row in rows_of(result, "images.csv")] == [False, True, False]
+    assert any("0.5 µm per pixel" in note for note in result.notes)
+
+
+def test_a_large_image_at_another_scale_gives_the_cells_in_its_own_pixels(trained, dataset, tmp_path):
+    samples = dataset.part("train")[:9]
+    mosaic, truth = Image.new("RGB", (3 * 480, 3 * 384)), []
+    for number, sample in enumerate(samples):
+        corner = (number % 3 * 480, number // 3 * 384)
+        mosaic.paste(Image.open(sample.uri), corner)
+        truth += [2 * np.add(cell.box, corner * 2) for cell in sample.cells if cell.label != "NILM"]
+    mosaic.resize((6 * 480, 6 * 384)).save(tmp_path / "large.jpg", quality=95)
+    rows = rows_of(cytoray.predict(MODEL, tmp_path / "large.jpg", tmp_path / "out", mpp=0.25))
+    found = boxes_of([row for row in rows if row["flagged"] == "True"])
+    assert (overlaps(np.array(truth), found).max(1) >= 0.5).mean() > 0.6
+    assert np.triu(overlaps(found, found), 1).max() < 0.75
+
+
+def test_a_worse_model_does_not_become_champion_unless_promoted(trained, smears, dataset):
+    worse = cytoray.train("pgcc", smears, recipe="quick", settings=TINY)
+    assert not worse.champion
+    assert "Version 1 stays champion" in worse.verdict
+    assert [version.aliases for version in cytoray.models("pgcc-synthetic")] == [(), ("champion",)]
+    good = cytoray.load(MODEL)
+    found = list(good.detect_samples(dataset.part("val"), None))
+    assert challenge(cytoray.load(worse.model), good.card, dataset, found)[0]
+    for sample in dataset.samples:
+        sample.split = {"train": "val", "val": "train", "test": "test"}[sample.split]
+    assert challenge(good, good.card, dataset, [])[1].startswith("fewer than 2 validation groups")
+    for sample in dataset.samples:
+        sample.split = {"train": "val", "val": "train", "test": "test"}[sample.split]
+    cytoray.promote("pgcc-synthetic", 2)
+    assert [version.aliases for version in cytoray.models("pgcc-synthetic")] == [("champion",), ()]
+    cytoray.promote("pgcc-synthetic", 1)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ("models:/pgcc-syntetic@champion", "Did you mean pgcc-synthetic"),
+        ("models:/pgcc-synthetic/77", "Cannot load"),
+        ("weights.pkl", "not a cytoray model"),
+    ],
+)
+def test_a_wrong_model_is_explained(trained, model, message):
+    with pytest.raises(cytoray.UserError, match=message):
+        cytoray.load(model)
+
+
+@needs_shared
+def test_bccd_trains(cluster):
+    result = cytoray.train(
+        "pgcc", SHARED / "bccd", recipe="quick", settings=LEARNING | {"phase_one.steps": 200}, name="blood"
+    )
+    assert result.metrics["heads"] == ["other"]
+    assert set(result.metrics["test"]["classes"]) == {"Platelets", "RBC", "WBC"}
+    assert result.metrics["test"]["ap50_any"] > 0.4
