@@ -20,20 +20,21 @@ SIDE = 512
 BATCH = 4
 
 
-def build(classes: int) -> FasterRCNN:
-    backbone = resnet_fpn_backbone(backbone_name="resnet18", weights=None, trainable_layers=3)
-    weights = timm.create_model("resnet18.a1_in1k", pretrained=True).state_dict()
-    backbone.body.load_state_dict({name: weights[name] for name in backbone.body.state_dict()})
+def build(classes: int, name: str, weights: dict[str, torch.Tensor], **options: int) -> FasterRCNN:
+    """`weights` are those of timm's ResNet of that name."""
+    backbone = resnet_fpn_backbone(backbone_name=name, weights=None, trainable_layers=3)
+    backbone.body.load_state_dict({key: weights[key] for key in backbone.body.state_dict()})
     anchors = AnchorGenerator(((16,), (32,), (64,), (128,), (256,)), ((0.5, 1.0, 2.0),) * 5)
+    sizes = {"min_size": SIDE, "max_size": SIDE}
     return FasterRCNN(
-        backbone, classes + 1, min_size=SIDE, max_size=SIDE, rpn_anchor_generator=anchors, box_score_thresh=LOWEST_SCORE
+        backbone, classes + 1, rpn_anchor_generator=anchors, box_score_thresh=LOWEST_SCORE, **sizes, **options
     )
 
 
 def train(samples: list[Sample], classes: list[str], epochs: int = 8) -> FasterRCNN:
     """AdamW with warm-up and cosine decay, and random flips. Images are decoded once."""
     torch.manual_seed(0)
-    model = build(len(classes)).train()
+    model = build(len(classes), "resnet18", timm.create_model("resnet18.a1_in1k", pretrained=True).state_dict()).train()
     examples = [(pil_to_tensor(read_image(sample.uri)), annotated(sample, classes)) for sample in samples]
     optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], weight_decay=0.05)
     steps = epochs * -(-len(examples) // BATCH)

@@ -18,5 +18,5 @@ def recolour(images: Tensor, hue: Tensor, saturation: Tensor, brightness: Tensor
 
 
 def restain(images: Tensor, density: Tensor) -> Tensor:
-    """Multiplies each channel's optical density by `density` (batch, 3), as more or less dye would. Glass stays white."""
+    """Multiplies each channel's optical density by `density` (batch, 3), as more or less dye would."""
     return (images.clamp(min=1e-3).log() * density[:, :, None, None]).exp()

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 from pathlib import PurePosixPath
 
 from cytoray import storage
@@ -109,11 +110,15 @@ def _likeness(file: str, wanted: PurePosixPath, sample: Sample) -> tuple[int, in
     """Ranks files of one name: by the folders given, by nearness to the annotation file, then by its split."""
     parts, origin = PurePosixPath(file.casefold()).parts, PurePosixPath(sample.origin.casefold())
     return (
-        len(os.path.commonprefix([parts[-2::-1], wanted.parts[-2::-1]])),
-        len(os.path.commonprefix([parts, origin.parts])),
+        _shared_start(parts[-2::-1], wanted.parts[-2::-1]),
+        _shared_start(parts, origin.parts),
         len(parts) > 1 and parts[-2] in origin.stem,
         parts[-1] == wanted.name,
     )
+
+
+def _shared_start(first: tuple[str, ...], second: tuple[str, ...]) -> int:
+    return sum(takewhile(bool, map(str.__eq__, first, second)))
 
 
 def _check_image(sample: Sample) -> str | None:
@@ -128,8 +133,9 @@ def _check_image(sample: Sample) -> str | None:
     shown = images.upright_size(image)
     if sample.size not in (None, shown, image.size):
         return (
-            f"{sample.uri} is {shown[0]} × {shown[1]} px, but {sample.origin} says {' × '.join(map(str, sample.size or ()))}, "
-            "so its boxes would not fit. Use the image that was annotated, or rescale the annotations."
+            f"{sample.uri} is {shown[0]} × {shown[1]} px, but {sample.origin} says "
+            f"{' × '.join(map(str, sample.size or ()))}, so its boxes would not fit. "
+            "Use the image that was annotated, or rescale the annotations."
         )
     sample.upright = sample.size in (None, shown)
     sample.size = sample.size or shown

@@ -1,6 +1,7 @@
 """Joining the detections on an image's tiles."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -35,7 +36,7 @@ def merge_tiles(found: Sequence[Detections], tiling: Tiling, size: tuple[int, in
 
 
 def _spans(starts: list[int], tile: int, length: int, overlap: int) -> list[tuple[float, float]]:
-    seams = [(start + tile + following) / 2 for start, following in zip(starts, starts[1:], strict=False)]
+    seams = [(start + tile + following) / 2 for start, following in pairwise(starts)]
     slack = overlap / 8
     return [(low - slack, high + slack) for low, high in zip([0, *seams], [*seams, length], strict=True)]
 

@@ -97,11 +97,9 @@ class PGCCNet(nn.Module):
         pool, _, regions, real = self.look(images)
         if self.fusion is not None:
             regions, real = self.fusion_proposals(pool, regions, real)
-        found, probabilities = self._judge(pool, regions, settings.group_vote)
+        found, probabilities = self._judge(pool, regions)
         for axes in _MIRRORED_AXES[1 : settings.views]:
-            mirrored = self._judge(
-                self._pool(self.pyramid(images.flip(axes))), _mirror(regions, axes, images), settings.group_vote
-            )
+            mirrored = self._judge(self._pool(self.pyramid(images.flip(axes))), _mirror(regions, axes, images))
             found, probabilities = found + _mirror(mirrored[0], axes, images), probabilities + mirrored[1]
         found, probabilities = found / settings.views, probabilities / settings.views
         scores = probabilities.sum(-1).masked_fill(~real, -math.inf)
@@ -111,24 +109,18 @@ class PGCCNet(nn.Module):
     def _pool(self, maps: list[Tensor]) -> RoIPool:
         return RoIPool(maps, self.architecture.backbone.strides, self.architecture.detector.bins)
 
-    def _judge(self, pool: RoIPool, regions: Tensor, group_vote: float) -> tuple[Tensor, Tensor]:
+    def _judge(self, pool: RoIPool, regions: Tensor) -> tuple[Tensor, Tensor]:
+        """By the fusion head or, until there is one, by the group heads together."""
         pooled = pool(regions)
-        verdicts = []
-        group_vote = 1.0 if self.fusion is None else group_vote
-        if group_vote > 0:
-            outputs = [head(pooled) for head in self.heads]
-            by_group = self.group_probabilities(outputs)[..., 1:]
-            say = functional.normalize(by_group.sum(-1, keepdim=True) + 1e-12, p=1, dim=0)
-            offsets = (say * torch.stack([output.offsets for output in outputs])).sum(0)
-            # Several heads may each be sure of one cell.
-            verdicts.append((group_vote, offsets, by_group.sum(0) / by_group.sum((0, 3)).clamp(min=1)[..., None]))
-        if self.fusion is not None and group_vote < 1:
+        if self.fusion is not None:
             output = self.fusion(pooled)
-            verdicts.append((1 - group_vote, output.offsets, output.logits.softmax(-1)[..., 1:]))
-        offsets = torch.stack([weight * offsets for weight, offsets, _ in verdicts]).sum(0)
-        return boxes.decode(offsets, regions, BOX_WEIGHTS), torch.stack([weight * p for weight, _, p in verdicts]).sum(
-            0
-        )
+            return boxes.decode(output.offsets, regions, BOX_WEIGHTS), output.logits.softmax(-1)[..., 1:]
+        outputs = [head(pooled) for head in self.heads]
+        by_group = self.group_probabilities(outputs)[..., 1:]
+        say = functional.normalize(by_group.sum(-1, keepdim=True) + 1e-12, p=1, dim=0)
+        offsets = (say * torch.stack([output.offsets for output in outputs])).sum(0)
+        total = by_group.sum((0, 3)).clamp(min=1)  # Several heads may each be sure of one cell.
+        return boxes.decode(offsets, regions, BOX_WEIGHTS), by_group.sum(0) / total[..., None]
 
 
 def in_context(probabilities: Tensor, weight: float) -> Tensor:

@@ -79,8 +79,6 @@ class CorrectionSettings:
 class PredictSettings:
     views: Literal[1, 2, 4] = 1
     """Mirror images over which scores and boxes are averaged."""
-    group_vote: Share = 0
-    """The weight of the group heads' probabilities beside the fusion head's."""
     context: Share = 0
     """The weight of a tile's other findings in the choice of a cell's class. It never changes what is flagged."""
     duplicate_iou: Share = 0.5
@@ -147,13 +145,32 @@ QUICK = override(
             "head_width": 256,
         },
         "view": {"crop": 192, "focus": 0.7, "turn": True, "colour": 0.5},
-        "balance": {"zoom": 0.1},
+        "balance": {"alpha": 0.2, "beta": 0.75, "gamma": 0.05, "zoom": 0.1},
         "loss": {"regions": 48, "positive_share": 0.5, "normal_cells": "proposed", "proposal_box_weight": 4},
         "phase_one": {"steps": 800, "learning_rate": 1e-3, "backbone_rate": 0.3, "average": 0.1},
-        "phase_two": {"steps": 150, "learning_rate": 3e-4},
-        "predict": {"group_vote": 0.5},
+        "phase_two": {"steps": 250, "learning_rate": 3e-4},
+        "predict": {"context": 0.3, "duplicate_iou": 0.6},
     },
 )
-BEST = QUICK
-LARGE = QUICK
+BEST = override(
+    QUICK,
+    {
+        "backbone.name": "convnext_tiny.fb_in22k",
+        "phase_one": {"steps": 1600, "average": 0.2},
+        "phase_two.steps": 400,
+        "predict.views": 4,
+    },
+)
+LARGE = override(
+    BEST,
+    {
+        "tiles": {"size": 1024, "cell_size": 48},
+        "backbone": {"strides": [8, 16, 32], "channels": 192, "frozen_depthwise": False},
+        "detector": {"anchors": 3, "candidates": 400, "proposals": 300, "fusion_proposals": 128, "head_width": 512},
+        "view.crop": 320,
+        "loss.regions": 128,
+        "phase_one": {"steps": 2000, "epochs": 60, "batch_size": 32, "validations": 4},
+        "phase_two": {"epochs": 12, "batch_size": 32},
+    },
+)
 RECIPES = {"quick": QUICK, "best": BEST, "large": LARGE, "paper": PAPER}

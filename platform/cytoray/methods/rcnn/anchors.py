@@ -20,7 +20,7 @@ def level_of(extents: Tensor, strides: Sequence[int]) -> Tensor:
 def fit_anchors(
     extents: np.ndarray, strides: Sequence[int], per_level: int
 ) -> tuple[tuple[tuple[float, ...], ...], ...]:
-    """Per level, widths and heights: k-means of its boxes' log extents. A shape that attracts no box stays as it began."""
+    """Per level, widths and heights: k-means of its boxes' log extents. A shape without boxes stays as it began."""
     levels = level_of(torch.from_numpy(extents), strides).numpy()
     stretch = np.linspace(-0.35, 0.35, per_level) if per_level > 1 else np.zeros(1)
     fitted = []
