@@ -14,9 +14,9 @@ import time
 from pathlib import Path
 
 import numpy as np
-import peer
 
 import cytoray
+import peer
 from cytoray.data.dataset import open_dataset
 from cytoray.data.splits import assign_splits
 from cytoray.evaluation.detection import Evaluation

@@ -12,9 +12,9 @@ import time
 from collections.abc import Callable
 from itertools import cycle, islice
 
-import peer
 import torch
 
+import peer
 from cytoray.data.dataset import open_dataset
 from cytoray.data.splits import assign_splits
 from cytoray.data.synthetic import Smears, ensure_smears

@@ -17,7 +17,7 @@ def test_boxes_follow_their_pixels(flip_x, flip_y, quarters, zoom, shift):
     pixels[0, 20:30, 32:54] = 0
     turn = orientation(torch.tensor([flip_x]), torch.tensor([flip_y]), torch.tensor([quarters * math.pi / 2]))
     view = (torch.tensor([[40.0 + shift, 30]]), turn, torch.tensor([zoom]), (72, 64))
-    ys, xs = torch.nonzero(warp_pixels(pixels, *view)[0, 0] < 0.5).T
+    ys, xs = torch.nonzero(warp_pixels(pixels, *view)[0, 0] < 0.5).T.numpy()
     boxes, labels = warp_boxes(torch.tensor([[[32.0, 20, 54, 30]]]), torch.tensor([[2]]), *view, points=False)
     assert boxes[0, 0].tolist() == pytest.approx([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1], abs=0.8)
     assert labels.item() == 2

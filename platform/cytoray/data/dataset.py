@@ -37,6 +37,7 @@ def survey(uri: str, hierarchy: str | None = None, group_by: str | None = None) 
     _find_images(dataset, [file for file in files if images.is_image(file)])
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         dataset.problems += filter(None, pool.map(_check_image, dataset.samples))
+    dataset.listed = dataset.class_counts()
     _repair_boxes(dataset)
     assign_groups(dataset, group_by)
     return dataset

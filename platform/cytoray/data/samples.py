@@ -84,6 +84,8 @@ class Dataset:
     points: bool = False
     mpp: float | None = None
     synthetic: bool = False
+    listed: dict[str, int] = field(default_factory=dict)
+    """Objects per class as the files list them, before any was left out."""
     notes: list[str] = field(default_factory=list)
     """What was repaired or left out."""
     problems: list[str] = field(default_factory=list)

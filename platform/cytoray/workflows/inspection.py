@@ -9,7 +9,8 @@ from cytoray.data.dataset import survey
 def inspect(path: str | Path, *, hierarchy: str | None = None, group_by: str | None = None) -> dict[str, Any]:
     """Counts of `images`, `objects` and `classes`, with `problems` that would stop training and `notes` on repairs.
 
-    An annotation file without its images is enough for the counts.
+    The counts are of what the annotations list, so a file without its images is enough for them.
     """
     dataset = survey(str(path), hierarchy, group_by)
-    return {**dataset.describe(), "problems": dataset.problems, "notes": dataset.notes}
+    listed = {"objects": sum(dataset.listed.values()), "classes": dataset.listed}
+    return {**dataset.describe(), **listed, "problems": dataset.problems, "notes": dataset.notes}
