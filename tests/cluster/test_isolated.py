@@ -38,7 +38,7 @@ def isolated(script, folder):
 
 def test_an_embedded_job_contacts_nothing_outside_loopback(smears, tmp_path):
     trace = f"strace --follow-forks --seccomp-bpf --trace=connect --output={tmp_path}/trace"
-    done = isolated(f"{trace} jobs/pgcc.py --data {smears} {OPTIONS}", tmp_path)
+    done = isolated(f"{trace} jobs/pgcc.py --data {smears} --workers 2 {OPTIONS}", tmp_path)
     calls = (tmp_path / "trace").read_text()
     addresses = map(ipaddress.ip_address, re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', calls))
     assert {(getattr(address, "ipv4_mapped", None) or address).is_loopback for address in addresses} == {True}

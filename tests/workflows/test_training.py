@@ -165,9 +165,13 @@ def test_a_wrong_model_is_explained(trained, model, message):
 
 @needs_shared
 def test_bccd_trains(cluster):
-    result = cytoray.train(
-        "pgcc", SHARED / "bccd", recipe="quick", settings=LEARNING | {"phase_one.steps": 200}, name="blood"
-    )
+    pretrained = {
+        "backbone.name": "convnext_pico.d1_in1k",
+        "backbone.weights": "pretrained",
+        "backbone.frozen_stride": 4,
+    }
+    pretrained |= {"phase_one.steps": 120, "phase_one.learning_rate": 1e-3, "precision": "auto"}
+    result = cytoray.train("pgcc", SHARED / "bccd", recipe="quick", settings=LEARNING | pretrained, name="blood")
     assert result.metrics["heads"] == ["other"]
     assert set(result.metrics["test"]["classes"]) == {"Platelets", "RBC", "WBC"}
     assert result.metrics["test"]["ap50_any"] > 0.4

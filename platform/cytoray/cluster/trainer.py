@@ -12,10 +12,11 @@ from typing import Any, TypeVar
 
 import ray.train
 import torch
-from ray.train.torch import TorchTrainer, get_device
+from ray.train.torch import get_device
 from ray.util.queue import Queue
 
 from cytoray.cluster.tiles import first_user_error, read_shard
+from cytoray.cluster.torch_trainer import Rendezvous, Trainer
 from cytoray.cluster.workers import Workers
 from cytoray.data.tile_store import TileStore
 from cytoray.training import collectives
@@ -32,8 +33,9 @@ def run_on_workers(work: Callable[[Feed, Reporter], T], store: TileStore, worker
     messages = Queue(actor_options={"num_cpus": 0})
     # Stages keep their own results, so Ray Train's folder holds nothing that must last.
     with tempfile.TemporaryDirectory(prefix="cytoray-") as folder, ThreadPoolExecutor(1) as listener:
-        trainer = TorchTrainer(
+        trainer = Trainer(
             _work,
+            torch_config=Rendezvous(file=f"{folder}/rendezvous"),
             train_loop_config={"job": ray.put((work, store, workers.threads)), "messages": messages},
             scaling_config=ray.train.ScalingConfig(
                 num_workers=workers.count,
