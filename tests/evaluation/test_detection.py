@@ -105,6 +105,13 @@ def test_repeating_images_within_their_groups_narrows_no_interval():
     assert interval(1)[0] == pytest.approx([4.5 - 1.78, 4.5 + 1.78], abs=0.3)
 
 
+def test_a_faultless_few_still_get_an_interval():
+    box = np.array([[0.0, 0, 10, 10]])
+    samples = [sample(name, box, ["a"]) for name in "xyz"]
+    summary = Evaluation.of(samples, CLASSES, [Detections(box, np.array([[0.9, 0, 0, 0]]))] * 3).summary(0.5)
+    assert summary["intervals"]["sensitivity"] == pytest.approx([0.025 ** (1 / 3), 1])
+
+
 def test_mcnemar_by_hand():
     first, second = np.array([[1] * 5 + [0, 1, 0], [0] * 5 + [1, 1, 0]], bool)
     assert mcnemar(first, second) == pytest.approx(2 * 7 / 64)

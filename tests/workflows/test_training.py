@@ -20,12 +20,7 @@ from cytoray.tracking import server
 from cytoray.workflows.champion import challenge
 from helpers import SHARED, TINY, needs_shared
 
-LEARNING = TINY | {
-    "phase_one.steps": 300,
-    "phase_one.backbone_rate": 1,
-    "phase_one.learning_rate": 3e-3,
-    "phase_two.steps": 60,
-}
+LEARNING = {"phase_one.steps": 120, "phase_two.steps": 60, "view.crop": 128, "compile": False}
 MODEL = "models:/pgcc-synthetic/1"
 
 FRESH_PROCESS = """
@@ -67,12 +62,12 @@ def test_the_model_learns_and_the_run_holds_everything(trained):
     client, run_id = server.connect(), trained.metrics["run"]
     run = client.get_run(run_id)
     assert run.info.status == "FINISHED"
-    assert run.data.params["phase_one.steps"] == "300"
+    assert run.data.params["phase_one.steps"] == "120"
     assert {"code.version", "code.hash", "data.fingerprint", "stage.groups"} <= run.data.tags.keys()
     assert run.data.metrics["test_ap"] == trained.metrics["test"]["ap"]
     assert run.data.metrics["fusion/images_per_second"] > 0
     losses = [metric.value for metric in client.get_metric_history(run_id, "groups/loss")]
-    assert len(losses) == 30
+    assert len(losses) == 12
     assert losses[-1] < losses[0]
     figures = {Path(entry.path).stem for entry in client.list_artifacts(run_id, "figures")}
     assert {"precision_recall", "froc", "confusion", "detections-1"} <= figures
@@ -165,13 +160,7 @@ def test_a_wrong_model_is_explained(trained, model, message):
 
 @needs_shared
 def test_bccd_trains(cluster):
-    pretrained = {
-        "backbone.name": "convnext_pico.d1_in1k",
-        "backbone.weights": "pretrained",
-        "backbone.frozen_stride": 4,
-    }
-    pretrained |= {"phase_one.steps": 120, "phase_one.learning_rate": 1e-3, "precision": "auto"}
-    result = cytoray.train("pgcc", SHARED / "bccd", recipe="quick", settings=LEARNING | pretrained, name="blood")
+    result = cytoray.train("pgcc", SHARED / "bccd", recipe="quick", settings=LEARNING, name="blood")
     assert result.metrics["heads"] == ["other"]
     assert set(result.metrics["test"]["classes"]) == {"Platelets", "RBC", "WBC"}
     assert result.metrics["test"]["ap50_any"] > 0.4

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cytoray.data.samples import Sample
-from cytoray.evaluation.intervals import bootstrap
+from cytoray.evaluation.intervals import bootstrap, exact_share
 from cytoray.evaluation.matching import Findings, Ranking, annotated, match
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
@@ -178,4 +178,9 @@ class Evaluation:
             section["intervals"][metric] = (
                 None if section["groups"] < 2 or np.isnan(interval).any() else interval.tolist()
             )
+        # Resampling groups in which nothing was missed would claim that nothing ever is.
+        for metric, others in (("sensitivity", "fn"), ("precision", "fp")):
+            if resampled := summary["intervals"][metric]:
+                low, high = exact_share(summary["tp"], summary["tp"] + summary[others])
+                summary["intervals"][metric] = [min(low, resampled[0]), max(high, resampled[1])]
         return summary

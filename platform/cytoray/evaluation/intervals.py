@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.stats import binomtest
+from scipy.special import bdtr, betaincinv
 
 RESAMPLES = 500
 
@@ -25,7 +25,15 @@ def bootstrap(statistic: Callable[[np.ndarray], np.ndarray], groups: Sequence[st
     return intervals
 
 
+def exact_share(successes: int, trials: int) -> tuple[float, float]:
+    """The 95 % Clopper-Pearson interval, which takes the trials as independent."""
+    failures = trials - successes
+    low = betaincinv(successes, failures + 1, 0.025) if successes else 0
+    high = betaincinv(successes + 1, failures, 0.975) if failures else 1
+    return float(low), float(high)
+
+
 def mcnemar(first_hits: np.ndarray, second_hits: np.ndarray) -> float:
     """The exact two-sided p-value that two models, scored on the same cases, miss equally often."""
     only_first, only_second = int((first_hits & ~second_hits).sum()), int((second_hits & ~first_hits).sum())
-    return float(binomtest(only_first, only_first + only_second).pvalue) if only_first + only_second else 1.0
+    return min(1.0, 2 * float(bdtr(min(only_first, only_second), only_first + only_second, 0.5)))

@@ -84,7 +84,7 @@ def curves(history: Sequence[Progress], metrics: Mapping[str, str], title: str, 
         axes.axvline(offset, color="grey", linestyle=":")
         axes.text(offset, 0.02, f" {stage}", transform=axes.get_xaxis_transform(), color="grey")
     axes.set(xlabel="Step", ylim=(0, None))
-    axes.legend(frameon=False)
+    axes.figure.legend(loc="outside lower center", ncols=len(metrics), frameon=False)
     return _png(axes)
 
 

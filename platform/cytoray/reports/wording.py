@@ -5,6 +5,7 @@ from typing import Any
 
 SYNTHETIC = "SYNTHETIC DATA: these figures show that the software runs, and say nothing about real smears."
 RESEARCH_USE = "For research use only. Not a medical device."
+_FEW_GROUPS = 10
 METRIC_NAMES = {
     "ap": "AP",
     "ap50": "AP50",
@@ -28,6 +29,11 @@ def with_interval(section: Mapping[str, Any], metric: str) -> str:
 
 def cases(summary: Mapping[str, Any]) -> str:
     return f"{summary['cells']:,} cells on {summary['images']:,} images in {summary['groups']:,} groups"
+
+
+def few_groups(summary: Mapping[str, Any]) -> list[str]:
+    count = summary["groups"]
+    return [f"Intervals from only {count} groups are too narrow. Add patients or slides."] * (1 < count < _FEW_GROUPS)
 
 
 def result_lines(title: str, summary: Mapping[str, Any], synthetic: bool) -> list[str]:

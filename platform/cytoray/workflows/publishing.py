@@ -71,6 +71,7 @@ def publish(
         "data": dataset.describe(),
         "notes": [*dataset.notes, *method.remarks(trained.stages)],
     }
+    metrics["notes"] += wording.few_groups(metrics["test"])
     if metrics["val"]["sensitivity"] < wanted.sensitivity:
         metrics["notes"].append(
             f"The operating point flags {metrics['val']['sensitivity']:.0%} of the validation cells, short of the "

@@ -14,6 +14,7 @@ from cytoray.evaluation.detection import Evaluation
 from cytoray.evaluation.intervals import mcnemar
 from cytoray.methods.trained import Card
 from cytoray.reports.page import report_files
+from cytoray.reports.wording import few_groups
 from cytoray.workflows.models import load
 from cytoray.workflows.output import output_folder, write_files
 from cytoray.workflows.progress import Display
@@ -60,7 +61,7 @@ def evaluate(
                 found.append(cells)
                 display.advance("Scoring", number * len(samples) + len(found), len(trained) * len(samples))
             evaluations.append(Evaluation.of(samples, card.classes, found))
-        metrics = {
+        metrics: dict[str, Any] = {
             "format": 1,
             "model": model,
             "synthetic": dataset.synthetic,
@@ -69,6 +70,7 @@ def evaluate(
             "data": dataset.describe(),
             "notes": dataset.notes,
         }
+        dataset.notes += few_groups(metrics["test"])
         if against:
             threshold = trained[1].card.threshold
             first, second = evaluations[0].hits(card.threshold), evaluations[1].hits(threshold)

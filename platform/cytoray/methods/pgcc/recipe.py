@@ -149,7 +149,7 @@ QUICK = override(
         "loss": {"regions": 48, "positive_share": 0.5, "normal_cells": "proposed", "proposal_box_weight": 4},
         "phase_one": {"steps": 800, "learning_rate": 1e-3, "backbone_rate": 0.3, "average": 0.1},
         "phase_two": {"steps": 250, "learning_rate": 3e-4},
-        "predict": {"context": 0.3, "duplicate_iou": 0.6},
+        "predict": {"context": 0.3},
     },
 )
 BEST = override(
