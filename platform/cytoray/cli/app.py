@@ -12,6 +12,7 @@ from cytoray.cli import results
 from cytoray.errors import UserError
 from cytoray.methods import METHODS
 from cytoray.recipes import parse_settings
+from cytoray.workflows.progress import Display
 
 _STYLE = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
 app = typer.Typer(help="Train and run cervical cytology models on Ray.", no_args_is_help=True, **_STYLE)  # type: ignore[arg-type]
@@ -47,8 +48,11 @@ def _training_command(method: str) -> Callable[..., None]:
         mpp: Scale = None,
     ) -> None:
         changes = parse_settings(settings or [])
+        with Display() as display:
+            display.doing("Loading PyTorch, Ray and MLflow")
+            train = cytoray.train
         results.show_training(
-            cytoray.train(
+            train(
                 method, data, recipe=recipe, settings=changes, workers=workers, seed=seed, name=name, out=out,
                 storage=storage, hierarchy=hierarchy, group_by=group_by, mpp=mpp,
             )

@@ -17,6 +17,7 @@ from ray._private import ray_constants
 from cytoray.cluster.environment import head_environment
 from cytoray.errors import UserError
 
+_PACKAGE = Path(__file__).parents[1]
 _WORKER_VARIABLES = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5"}
 _TOKEN = secrets.token_hex(32)  # One per process, since Ray keeps the first that it reads.
 
@@ -48,6 +49,8 @@ def connected() -> Iterator[None]:
         else:
             variables = head_environment(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cytoray-"))))
             variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _TOKEN}
+            if _PACKAGE.parent.name == "platform":  # A checkout, which need not be installed.
+                variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_PACKAGE.parent), os.getenv("PYTHONPATH")]))
             stack.enter_context(patch.dict(os.environ, variables | _WORKER_VARIABLES))
             stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
             ray.init("local", include_dashboard=False, **_options(ship_code=False))
@@ -61,6 +64,6 @@ def _options(ship_code: bool) -> dict[str, Any]:
         # Ray refuses a setting that both the job and its driver make.
         job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env", {})
         variables = {name: value for name, value in _WORKER_VARIABLES.items() if name not in job.get("env_vars", {})}
-        code = {} if "py_modules" in job else {"py_modules": [str(Path(__file__).parents[1])]}
+        code = {} if "py_modules" in job else {"py_modules": [str(_PACKAGE)]}
         options["runtime_env"] = {"env_vars": variables, **code}
     return options

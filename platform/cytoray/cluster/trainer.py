@@ -69,6 +69,8 @@ def _relay(messages: Queue, report: Reporter) -> Any:
 def _work(config: dict[str, Any]) -> None:
     work, store, threads = ray.get(config["job"])
     device = get_device()
+    if device.type == "cuda":
+        torch.cuda.set_device(device)  # Collectives on objects use the current device.
     torch.set_num_threads(threads)
     tune_process(device)
 

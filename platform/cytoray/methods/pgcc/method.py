@@ -50,7 +50,7 @@ def plan(recipe: PGCCRecipe, dataset: Dataset) -> Plan:
         recipe.view,
         recipe.balance if recipe.cbcd else None,
         recipe.loss,
-        recipe.predict.duplicate_iou,
+        recipe.predict.breadth,
     )
     last = dataclasses.replace(first, architecture=whole, correction=recipe.correction if recipe.ccfs else None)
     build = partial(Phase, dataset.part("val"))

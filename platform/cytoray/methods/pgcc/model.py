@@ -55,16 +55,22 @@ class PGCCNet(nn.Module):
             "local_labels", torch.tensor([g.local_labels(classes) for g in architecture.groups]), persistent=False
         )
 
-    def look(self, images: Tensor) -> tuple[RoIPool, list[rpn.Level], Tensor, Tensor]:
+    def look(self, images: Tensor, breadth: int = 1) -> tuple[RoIPool, list[rpn.Level], Tensor, Tensor]:
         """The pool of features, the proposal network's output, its proposals, and which of those are real."""
         maps = self.pyramid(images)
         levels = self.rpn(maps)
         detector = self.architecture.detector
         size = None if self.architecture.points else (images.shape[2], images.shape[3])
-        return self._pool(maps), levels, *rpn.propose(levels, detector.candidates, detector.proposals, size)
+        return (
+            self._pool(maps),
+            levels,
+            *rpn.propose(levels, breadth * detector.candidates, breadth * detector.proposals, size),
+        )
 
     @torch.no_grad()
-    def fusion_proposals(self, pool: RoIPool, proposals: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
+    def fusion_proposals(
+        self, pool: RoIPool, proposals: Tensor, real: Tensor, breadth: int = 1
+    ) -> tuple[Tensor, Tensor]:
         """The group heads' boxes, merged: of each proposal, the version of the head that is surest of it."""
         if not self.architecture.merge:
             return proposals, real
@@ -75,7 +81,7 @@ class PGCCNet(nn.Module):
         scores, surest = odds.max(-1)
         offsets = torch.stack([out.offsets for out in outputs], -1).take_along_dim(surest[..., None, None], -1)[..., 0]
         refined = boxes.decode(offsets, proposals, BOX_WEIGHTS)
-        count = self.architecture.detector.fusion_proposals
+        count = breadth * self.architecture.detector.fusion_proposals
         best, real = boxes.best_distinct(
             refined, scores.masked_fill(~real, -math.inf), rpn.DUPLICATE_IOU, count, rpn.SUPPRESSION_ROUNDS
         )
@@ -94,9 +100,9 @@ class PGCCNet(nn.Module):
         Rows past a tile's last cell have probability 0.
         """
         images = pixels.permute(0, 3, 1, 2) / 255
-        pool, _, regions, real = self.look(images)
+        pool, _, regions, real = self.look(images, settings.breadth)
         if self.fusion is not None:
-            regions, real = self.fusion_proposals(pool, regions, real)
+            regions, real = self.fusion_proposals(pool, regions, real, settings.breadth)
         found, probabilities = self._judge(pool, regions)
         for axes in _MIRRORED_AXES[1 : settings.views]:
             mirrored = self._judge(self._pool(self.pyramid(images.flip(axes))), _mirror(regions, axes, images))

@@ -82,7 +82,9 @@ class PredictSettings:
     context: Share = 0
     """The weight of a tile's other findings in the choice of a cell's class. It never changes what is flagged."""
     duplicate_iou: Share = 0.5
-    cells: Count = 100
+    breadth: Count = 1
+    """Multiplies the numbers of candidates and proposals. A whole tile holds more cells than a training crop."""
+    cells: Count = 300
     """The most cells per tile."""
 
 
@@ -149,7 +151,7 @@ QUICK = override(
         "loss": {"regions": 48, "positive_share": 0.5, "normal_cells": "proposed", "proposal_box_weight": 4},
         "phase_one": {"steps": 800, "learning_rate": 1e-3, "backbone_rate": 0.3, "average": 0.1},
         "phase_two": {"steps": 250, "learning_rate": 3e-4},
-        "predict": {"context": 0.3},
+        "predict": {"context": 0.3, "breadth": 4},
     },
 )
 BEST = override(

@@ -31,7 +31,8 @@ class PhaseSettings:
     view: ViewSettings
     balance: BalanceSettings | None
     loss: LossSettings
-    duplicate_iou: float
+    breadth: int
+    """Of validation, which otherwise ignores the settings of prediction, so that changing those trains nothing."""
     correction: CorrectionSettings | None = None
     frozen: bool = False
     """Only the fusion head trains."""
@@ -105,7 +106,7 @@ class Phase(Task):
             self.model.centres.update(tallies["centres"], self.settings.correction.momentum)
 
     def validate(self, feed: Feed) -> dict[str, float]:
-        detect = partial(self.model.detect, settings=PredictSettings(duplicate_iou=self.settings.duplicate_iou))
+        detect = partial(self.model.detect, settings=PredictSettings(breadth=self.settings.breadth))
         found = detect_split(detect, feed, "val", self.validation)
         metrics = Evaluation.of(self.validation, self.settings.architecture.classes, found).headline()
         return {**metrics, "score": selection_score(metrics)}
