@@ -5,83 +5,108 @@
 Ours is timed as the whole command, from an empty CYTORAY_HOME. The peer is timed for its training alone.
 """
 
-import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import torch
 
 import cytoray
 import peer
 from cytoray.data.dataset import open_dataset
+from cytoray.data.samples import Dataset
 from cytoray.data.splits import assign_splits
 from cytoray.evaluation.detection import Evaluation
 from cytoray.evaluation.intervals import bootstrap, mcnemar
 from cytoray.methods.base import OperatingPoint
 from cytoray.reports.wording import METRIC_NAMES, cases, with_interval
+from cytoray.training.hardware import tune_process
 
 RUNS = {
     "quick": ["--recipe=quick"],
     "best-H": ["--recipe=best"],
+    "peer": None,
     "best-A": ["--recipe=best", "--set=cbcd=false", "--set=cellsgd=false", "--set=ccfs=false"],
+    "quick-joint": ["--recipe=quick", "--set=joint=true"],
 }
+ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"}
+PAIRS = [("quick", "peer"), ("best-H", "peer"), ("best-A", "peer"), ("best-H", "best-A"), ("quick-joint", "quick")]
+
+
+class Result(NamedTuple):
+    seconds: float
+    threshold: float
+    val: Evaluation
+    test: Evaluation
+
+
+def run_ours(dataset: Dataset, options: list[str], out: Path) -> Result:
+    os.environ["CYTORAY_HOME"] = tempfile.mkdtemp(prefix="home-", dir=out.parent)
+    command = [sys.executable, "-m", "cytoray", "pgcc", f"--data={dataset.uri}", f"--out={out}", *options]
+    started = time.perf_counter()
+    subprocess.run(
+        command, check=True, stdout=sys.stderr, env=ENVIRONMENT | {"CYTORAY_HOME": os.environ["CYTORAY_HOME"]}
+    )
+    seconds = time.perf_counter() - started
+    model = cytoray.load("models:/pgcc@champion")
+    assert set(model.card.trained_on) == {sample.content for sample in dataset.part("train")}, "the splits differ"
+    parts = (dataset.part("val"), dataset.part("test"))
+    scored = [Evaluation.of(part, model.card.classes, list(model.detect_samples(part, None))) for part in parts]
+    return Result(seconds, model.card.threshold, *scored)
+
+
+def run_peer(dataset: Dataset) -> Result:
+    classes = [name for name in dataset.class_counts() if not dataset.hierarchy[name].normal]
+    started = time.perf_counter()
+    network = peer.train(dataset.part("train"), classes)
+    seconds = time.perf_counter() - started
+    val, test = (peer.evaluate(network, dataset.part(split), classes) for split in ("val", "test"))
+    return Result(
+        seconds, val.threshold_for(OperatingPoint.sensitivity, OperatingPoint.most_false_per_image), val, test
+    )
+
+
+def compare(first: Result, second: Result) -> str:
+    def ratio(weights: np.ndarray | None = None) -> np.ndarray:
+        return np.divide([first.test.headline(weights)["ap"]], second.test.headline(weights)["ap"])
+
+    ((low, high),) = bootstrap(ratio, [sample.group for sample in first.test.samples])
+    p = mcnemar(first.test.hits(first.threshold), second.test.hits(second.threshold))
+    return f"{ratio()[0]:.2f} ({low:.2f}–{high:.2f}) | {p:.2g}"
+
+
+def tables(results: dict[str, Result]) -> Iterator[str]:
+    for split in ("val", "test"):
+        summaries = {name: getattr(result, split).summary(result.threshold) for name, result in results.items()}
+        yield f"\n{split}: {cases(summaries['quick'])}\n\n| | seconds | {' | '.join(METRIC_NAMES.values())} |"
+        yield "| --- " * (len(METRIC_NAMES) + 2) + "|"
+        for name, summary in summaries.items():
+            figures = " | ".join(with_interval(summary, metric) for metric in METRIC_NAMES)
+            yield f"| {name} | {results[name].seconds:.0f} | {figures} |"
+    yield "\n| test, paired | ratio of AP | McNemar's p |\n| --- | --- | --- |"
+    for first, second in PAIRS:
+        if first in results and second in results:
+            yield f"| {first} to {second} | {compare(results[first], results[second])} |"
 
 
 def main(data: str, out: Path) -> None:
-    rows: dict[str, dict] = {}
-    scored: dict[str, tuple[Evaluation, float]] = {}
-
-    def record(name: str, seconds: float, val: dict, test: dict) -> None:
-        rows[name] = {"seconds": seconds, "val": val, "test": test}
-        (out / "results.json").write_text(json.dumps(rows, indent=2))
-
+    os.environ.pop("MLFLOW_TRACKING_URI", None)
     out.mkdir(parents=True, exist_ok=True)
     dataset = open_dataset(data)
     with tempfile.TemporaryDirectory() as ledger:
         assign_splits(dataset, ledger)
-    val, test = dataset.part("val"), dataset.part("test")
+    tune_process(torch.device("cpu"))  # The peer gets the same allocator settings as our workers.
+    results = {}
     for name, options in RUNS.items():
-        os.environ["CYTORAY_HOME"] = tempfile.mkdtemp(prefix=f"home-{name}-", dir=out)
-        started = time.perf_counter()
-        command = [sys.executable, "-m", "cytoray", "pgcc", f"--data={data}", f"--out={out / name}", *options]
-        subprocess.run(command, check=True, stdout=sys.stderr)
-        metrics = json.loads((out / name / "metrics.json").read_text())
-        record(name, time.perf_counter() - started, metrics["val"], metrics["test"])
-        model = cytoray.load(metrics["model"])
-        assert not {sample.content for sample in val + test} & set(model.card.trained_on), "the splits differ"
-        classes = list(model.card.classes)
-        scored[name] = Evaluation.of(test, classes, list(model.detect_samples(test, None))), model.card.threshold
-
-    started = time.perf_counter()
-    network = peer.train(dataset.part("train"), classes)
-    seconds = time.perf_counter() - started
-    on_val, on_test = (peer.evaluate(network, samples, classes) for samples in (val, test))
-    threshold = on_val.threshold_for(OperatingPoint.sensitivity, OperatingPoint.most_false_per_image)
-    record("peer", seconds, on_val.summary(threshold), on_test.summary(threshold))
-    scored["peer"] = on_test, threshold
-
-    for split in ("val", "test"):
-        print(f"\n{split}: {cases(rows['peer'][split])}\n\n| | seconds | {' | '.join(METRIC_NAMES.values())} |")
-        print("| --- " * (len(METRIC_NAMES) + 2) + "|")
-        for name, row in rows.items():
-            figures = " | ".join(with_interval(row[split], metric) for metric in METRIC_NAMES)
-            print(f"| {name} | {row['seconds']:.0f} | {figures} |")
-    print("\n| test, paired | ratio of AP | McNemar's p |\n| --- | --- | --- |")
-    for first, second in (("quick", "peer"), ("best-H", "peer"), ("best-A", "peer"), ("best-H", "best-A")):
-        print(f"| {first} to {second} | {compare(*scored[first], *scored[second])} |")
-
-
-def compare(first: Evaluation, first_threshold: float, second: Evaluation, second_threshold: float) -> str:
-    def ratio(weights: np.ndarray | None = None) -> np.ndarray:
-        return np.array([first.headline(weights)["ap"] / second.headline(weights)["ap"]])
-
-    ((low, high),) = bootstrap(ratio, [sample.group for sample in first.samples])
-    p = mcnemar(first.hits(first_threshold), second.hits(second_threshold))
-    return f"{ratio()[0]:.2f} ({low:.2f}–{high:.2f}) | {p:.2g}"
+        results[name] = run_peer(dataset) if options is None else run_ours(dataset, options, out / name)
+        (out / "results.md").write_text("\n".join(tables(results)))
+    print((out / "results.md").read_text())
 
 
 if __name__ == "__main__":

@@ -158,7 +158,7 @@ BEST = override(
     QUICK,
     {
         "backbone.name": "convnext_tiny.fb_in22k",
-        "phase_one": {"steps": 1600, "average": 0.2},
+        "phase_one": {"steps": 1200, "backbone_rate": 0.12, "average": 0.2},
         "phase_two.steps": 400,
         "predict.views": 4,
     },
