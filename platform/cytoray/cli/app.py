@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -14,9 +14,9 @@ from cytoray.methods import METHODS
 from cytoray.recipes import parse_settings
 from cytoray.workflows.progress import Display
 
-_STYLE = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
-app = typer.Typer(help="Train and run cervical cytology models on Ray.", no_args_is_help=True, **_STYLE)  # type: ignore[arg-type]
-registry = typer.Typer(**_STYLE)  # type: ignore[arg-type]
+_STYLE: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
+app = typer.Typer(help="Train and run cervical cytology models on Ray.", no_args_is_help=True, **_STYLE)
+registry = typer.Typer(**_STYLE)
 
 
 def _option(metavar: str, text: str, *names: str) -> typer.models.OptionInfo:

@@ -19,7 +19,7 @@ class Trainer(TorchTrainer):
 
         It polls the dashboard, which an embedded Ray lacks, and then holds up the end by up to ten seconds.
         """
-        callbacks = super()._create_default_callbacks()
+        callbacks = super()._create_default_callbacks()  # type: ignore[misc]  # mypy sees Ray Train v1.
         return [callback for callback in callbacks if type(callback).__name__ != "PlacementGroupCleanerCallback"]
 
 

@@ -57,7 +57,7 @@ class Sample:
     def boxes(self, clipped: bool = True) -> np.ndarray:
         """Shape (cells, 4). The box around a point may reach past the image unless clipped."""
         boxes = np.array([cell.box for cell in self.cells], np.float32).reshape(-1, 4)
-        return boxes.clip(0, np.tile(np.float32(self.size), 2)) if clipped and self.size else boxes
+        return boxes.clip(0, np.array(self.size * 2, np.float32)) if clipped and self.size else boxes
 
 
 @dataclass

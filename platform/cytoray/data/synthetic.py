@@ -16,10 +16,10 @@ from cytoray import storage
 MPP = 0.5
 
 # Optical density of each dye in red, green and blue.
-_HAEMATOXYLIN = np.float32([0.85, 1.0, 0.5])
-_EOSIN = np.float32([0.12, 0.85, 0.5])
-_LIGHT_GREEN = np.float32([0.9, 0.38, 0.3])
-_ORANGE = np.float32([0.06, 0.65, 1.1])
+_HAEMATOXYLIN = np.array([0.85, 1.0, 0.5], np.float32)
+_EOSIN = np.array([0.12, 0.85, 0.5], np.float32)
+_LIGHT_GREEN = np.array([0.9, 0.38, 0.3], np.float32)
+_ORANGE = np.array([0.06, 0.65, 1.1], np.float32)
 
 
 class Look(NamedTuple):
@@ -107,13 +107,13 @@ class _Field:
         self.random = random = np.random.default_rng([smears.seed, 1, number])
         self.size = np.array([smears.width, smears.height])
         self.fine, self.coarse, self.folds = (self._texture(grain) for grain in (1, 3, 14))
-        self.density = (0.06 + 0.012 * self._texture(90))[..., None] * np.float32([1, 0.9, 0.8])
+        self.density = (0.06 + 0.012 * self._texture(90))[..., None] * np.array([1, 0.9, 0.8], np.float32)
         self.objects: list[dict[str, Any]] = []
         self._taken: list[tuple[np.ndarray, float]] = []
         room = self.size.prod() / (640 * 480)
         if random.random() > 0.1:
             for label in random.choice(_ABNORMAL, 1 + random.poisson(2.5 * room), p=_FREQUENCY):
-                self._add(str(label), random.integers(3, 6) if random.random() < 0.22 else 1)
+                self._add(str(label), int(random.integers(3, 6)) if random.random() < 0.22 else 1)
         for _ in range(random.poisson(14 * room)):
             self._add("NILM", 1)
         for _ in range(random.poisson(slide.uniform(4, 30) * room)):

@@ -61,7 +61,7 @@ class Tiling:
         boxes = sample.boxes(clipped=False) * self.factors(sample.size)
         limit = np.array([self.width, self.height])
         for origin in self.origins(sample.size):
-            moved = boxes - np.float32(origin * 2)
+            moved = boxes - np.array(origin * 2, np.float32)
             centres = (moved[:, :2] + moved[:, 2:]) / 2
             yield (
                 moved,

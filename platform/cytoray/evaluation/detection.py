@@ -126,7 +126,7 @@ class Evaluation:
             flagged = flagged[np.argsort(-flagged.scores, kind="stable")]
             matches = match(flagged.boxes, truth.boxes, IOU_THRESHOLDS[:1])[0]
             np.add.at(matrix, (np.append(truth.labels, -1)[matches], flagged.labels), 1)
-            np.add.at(matrix, (np.delete(truth.labels, matches[matches >= 0]), -1), 1)
+            np.add.at(matrix[:, -1], np.delete(truth.labels, matches[matches >= 0]), 1)
         return matrix
 
     def _flagging(self, threshold: float, weights: np.ndarray) -> dict[str, float]:

@@ -23,7 +23,8 @@ def merge_tiles(found: Sequence[Detections], tiling: Tiling, size: tuple[int, in
     across, down = _spans(xs, tiling.width, width, tiling.overlap), _spans(ys, tiling.height, height, tiling.overlap)
     tiles = {}
     for (column, row), detections in zip(np.ndindex(len(xs), len(ys)), found, strict=True):
-        boxes = (detections.boxes + np.float32([xs[column], ys[row]] * 2)).clip(0, np.float32([width, height] * 2))
+        corner = np.array([xs[column], ys[row]] * 2, np.float32)
+        boxes = (detections.boxes + corner).clip(0, np.array([width, height] * 2, np.float32))
         centres = (boxes[:, :2] + boxes[:, 2:]) / 2
         low, high = zip(across[column], down[row], strict=True)
         own = ((centres >= low) & (centres <= high) & (boxes[:, 2:] - boxes[:, :2] >= 1)).all(1)
@@ -32,7 +33,7 @@ def merge_tiles(found: Sequence[Detections], tiling: Tiling, size: tuple[int, in
     boxes = np.concatenate([tile.boxes[keep] for tile, keep in kept]) / tiling.factors(size)
     probabilities = np.concatenate([tile.probabilities[keep] for tile, keep in kept])
     order = np.argsort(-probabilities.sum(1), kind="stable")
-    return Detections(boxes[order].clip(0, np.float32(size * 2)), probabilities[order])
+    return Detections(boxes[order].clip(0, np.array(size * 2, np.float32)), probabilities[order])
 
 
 def _spans(starts: list[int], tile: int, length: int, overlap: int) -> list[tuple[float, float]]:

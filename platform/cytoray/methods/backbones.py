@@ -93,7 +93,7 @@ class Pyramid(nn.Module):
         prefixes = tuple(f"{spelling}." for name in shallow for spelling in (name, name.replace(".", "_")))
         last = max((index for index, (name, _) in enumerate(named) if name.startswith(prefixes)), default=-1)
         with torch.enable_grad():
-            total = sum(feature.sum() for feature in self.body.eval()(torch.zeros(1, 3, 64, 64)))
+            total = torch.stack([feature.sum() for feature in self.body.eval()(torch.zeros(1, 3, 64, 64))]).sum()
             gradients = torch.autograd.grad(total, [weight for _, weight in named], allow_unused=True)
         for index, ((_, weight), gradient) in enumerate(zip(named, gradients, strict=True)):
             weight.requires_grad_(index > last and gradient is not None)

@@ -59,7 +59,8 @@ class Stepper:
                 with autocast(self.device, self.runtime.precision):
                     new_losses, new_tallies = self.forward({name: values[start:end] for name, values in batch.items()})
                 # Gradients are averaged over workers, whose parts of the batch may differ in size.
-                self.scaler.scale(sum(new_losses.values()) * share * collectives.world_size()).backward()
+                total = torch.stack(list(new_losses.values())).sum()
+                self.scaler.scale(total * share * collectives.world_size()).backward()
             _add(losses, {name: loss * share for name, loss in new_losses.items()})
             _add(tallies, new_tallies)
         self.scaler.unscale_(self.optimizer)

@@ -18,7 +18,8 @@ def choose_recipe(
     method: Method, asked: str | None, settings: Mapping[str, Any], has_gpus: Callable[[], bool]
 ) -> tuple[str, Recipe]:
     """`asked` is a name, or a YAML file of settings whose `base` names the recipe that they change."""
-    name, base, changes = asked, asked, {}
+    name = base = asked
+    changes: dict[str, Any] = {}
     if asked and asked.lower().endswith((".yaml", ".yml")):
         changes = parse_yaml(storage.read_text(asked), asked) or {}
         if not isinstance(changes, dict):
