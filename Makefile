@@ -13,7 +13,7 @@ $(INSTALLED): pyproject.toml
 	touch $@
 
 demo: install
-	$(BIN)/python jobs/pgcc.py --recipe quick --set phase_one.steps=250 --set phase_two.steps=100
+	$(BIN)/python jobs/pgcc.py --recipe quick --set phase_one.steps=160 --set phase_two.steps=60
 
 head: install
 	$(BIN)/cytoray head
