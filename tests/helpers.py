@@ -23,7 +23,6 @@ CPU = torch.device("cpu")
 
 TINY = {
     "precision": "fp32",
-    "compile": False,
     "backbone.name": "test_convnext",
     "backbone.weights": "random",
     "backbone.frozen_stride": 0,

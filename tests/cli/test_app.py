@@ -43,6 +43,13 @@ def test_a_mistake_gets_one_message_before_ray_starts(options, message, data, ca
     assert message in err.splitlines()[-1]
 
 
+def test_a_declared_class_without_examples_is_named_before_ray_starts(tmp_path, capsys, monkeypatch):
+    write_coco(tmp_path, [["LSIL"]] * 10, classes=["LSIL", "SCC"])
+    monkeypatch.setattr(ray, "init", lambda *_, **__: sys.exit())
+    _, _, err = run(["pgcc", "--data", tmp_path, "--set", "backbone.weights=random"], capsys)
+    assert err.count("No examples of SCC") == 1
+
+
 def test_a_truncated_image_is_named_by_training_and_by_inspect(data, capsys):
     image = data / "field 3.png"
     image.write_bytes(image.read_bytes()[:4000])

@@ -20,7 +20,7 @@ from cytoray.tracking import server
 from cytoray.workflows.champion import challenge
 from helpers import SHARED, TINY, needs_shared
 
-LEARNING = {"phase_one.steps": 120, "phase_two.steps": 60, "view.crop": 128, "compile": False}
+LEARNING = {"phase_one.steps": 120, "phase_two.steps": 60, "view.crop": 128}
 MODEL = "models:/pgcc-synthetic/1"
 
 FRESH_PROCESS = """

@@ -76,6 +76,8 @@ def train(
                 f"--workers must be from 1 to the batch size, {batch_size}. Change it, or raise batch_size."
             )
         display.say(_describe(dataset))
+        for note in dataset.notes:
+            display.say(f"Note: {note}")
         display.doing("Fetching the starting weights")
         job = Job.of(chosen, resolved, plan, dataset, seed, root)
         client = server.connect()

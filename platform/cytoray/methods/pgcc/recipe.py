@@ -130,6 +130,7 @@ PAPER = override(
 QUICK = override(
     PGCCRecipe(),
     {
+        "compile": False,  # Too few steps to pay for it.
         "tiles": {"size": 768, "cell_size": 40, "overlap": None},
         "backbone": {
             "name": "convnext_pico.d1_in1k",
@@ -166,6 +167,7 @@ BEST = override(
 LARGE = override(
     BEST,
     {
+        "compile": None,
         "tiles": {"size": 1024, "cell_size": 48},
         "backbone": {"strides": [8, 16, 32], "channels": 192, "frozen_depthwise": False},
         "detector": {"anchors": 3, "candidates": 400, "proposals": 300, "fusion_proposals": 128, "head_width": 512},
