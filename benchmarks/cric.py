@@ -1,6 +1,6 @@
 """Accuracy and time on CRIC, beside the peer, on one split in one run.
 
-    python benchmarks/cric.py CRIC_FOLDER OUT_FOLDER
+    python benchmarks/cric.py CRIC_FOLDER OUT_FOLDER [RUN ...]
 
 Ours is timed as the whole command, from an empty CYTORAY_HOME. The peer is timed for its training alone.
 """
@@ -84,7 +84,7 @@ def compare(first: Result, second: Result) -> str:
 def tables(results: dict[str, Result]) -> Iterator[str]:
     for split in ("val", "test"):
         summaries = {name: getattr(result, split).summary(result.threshold) for name, result in results.items()}
-        yield f"\n{split}: {cases(summaries['quick'])}\n\n| | seconds | {' | '.join(METRIC_NAMES.values())} |"
+        yield f"\n{split}: {cases(next(iter(summaries.values())))}\n\n| | seconds | {' | '.join(METRIC_NAMES.values())} |"
         yield "| --- " * (len(METRIC_NAMES) + 2) + "|"
         for name, summary in summaries.items():
             figures = " | ".join(with_interval(summary, metric) for metric in METRIC_NAMES)
@@ -95,7 +95,8 @@ def tables(results: dict[str, Result]) -> Iterator[str]:
             yield f"| {first} to {second} | {compare(results[first], results[second])} |"
 
 
-def main(data: str, out: Path) -> None:
+def main(data: str, out: Path, names: list[str]) -> None:
+    runs = {name: RUNS[name] for name in names or RUNS}
     os.environ.pop("MLFLOW_TRACKING_URI", None)
     out.mkdir(parents=True, exist_ok=True)
     dataset = open_dataset(data)
@@ -103,11 +104,11 @@ def main(data: str, out: Path) -> None:
         assign_splits(dataset, ledger)
     tune_process(torch.device("cpu"))  # The peer gets the same allocator settings as our workers.
     results = {}
-    for name, options in RUNS.items():
+    for name, options in runs.items():
         results[name] = run_peer(dataset) if options is None else run_ours(dataset, options, out / name)
         (out / "results.md").write_text("\n".join(tables(results)))
     print((out / "results.md").read_text())
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]).absolute())
+    main(sys.argv[1], Path(sys.argv[2]).absolute(), sys.argv[3:])

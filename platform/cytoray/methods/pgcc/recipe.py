@@ -150,8 +150,8 @@ QUICK = override(
         "view": {"crop": 192, "focus": 0.7, "turn": True, "colour": 0.5},
         "balance": {"alpha": 0.2, "beta": 0.75, "gamma": 0.05, "zoom": 0.1},
         "loss": {"regions": 48, "positive_share": 0.5, "normal_cells": "proposed", "proposal_box_weight": 4},
-        "phase_one": {"steps": 800, "learning_rate": 1e-3, "backbone_rate": 0.3, "average": 0.1},
-        "phase_two": {"steps": 250, "learning_rate": 3e-4},
+        "phase_one": {"steps": 600, "learning_rate": 1e-3, "backbone_rate": 0.3, "average": 0.1},
+        "phase_two": {"steps": 200, "learning_rate": 3e-4},
         "predict": {"context": 0.3, "breadth": 4},
     },
 )
