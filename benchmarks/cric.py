@@ -84,7 +84,8 @@ def compare(first: Result, second: Result) -> str:
 def tables(results: dict[str, Result]) -> Iterator[str]:
     for split in ("val", "test"):
         summaries = {name: getattr(result, split).summary(result.threshold) for name, result in results.items()}
-        yield f"\n{split}: {cases(next(iter(summaries.values())))}\n\n| | seconds | {' | '.join(METRIC_NAMES.values())} |"
+        scored = cases(next(iter(summaries.values())))
+        yield f"\n{split}: {scored}\n\n| | seconds | {' | '.join(METRIC_NAMES.values())} |"
         yield "| --- " * (len(METRIC_NAMES) + 2) + "|"
         for name, summary in summaries.items():
             figures = " | ".join(with_interval(summary, metric) for metric in METRIC_NAMES)

@@ -56,6 +56,13 @@ def test_a_bad_row_is_named(old, new, message, tmp_path):
         open_dataset(str(tmp_path))
 
 
+@pytest.mark.parametrize(("separator", "number"), [(";", "1.024"), ("\t", "1,024")])
+def test_a_thousands_mark_is_never_read_as_decimals(separator, number, tmp_path):
+    (tmp_path / "classifications.csv").write_text(CRIC.replace(",", separator).replace("40", number))
+    with pytest.raises(UserError, match=r"line 3: nucleus_x .* thousands or decimals"):
+        open_dataset(str(tmp_path))
+
+
 def test_coco_keeps_empty_images_and_repairs_boxes(tmp_path):
     document = write_coco(tmp_path, [["LSIL", "LSIL", "HSIL"], []])
     document["annotations"][0]["bbox"] = [50, 40, 30, 30]

@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -38,6 +39,7 @@ def parse_number(text: Any, place: str, what: str) -> float:
 class Row:
     place: str
     cells: dict[str, str]
+    separator: str
 
     def get(self, column: str) -> str:
         cell = self.cells.get(fold(column), "")
@@ -49,7 +51,14 @@ class Row:
         return self.get(column)
 
     def number(self, column: str) -> float:
-        return parse_number(self.text(column), self.place, column)
+        text = self.text(column)
+        # Spreadsheets that separate by semicolons write 1024 as 1.024.
+        if self.separator == ";" and re.fullmatch(r"[1-9]\d?\.\d{3}", text):
+            raise UserError(
+                f"{self.place}: {column} is {text!r}, which may be thousands or decimals. "
+                "Write it without a thousands mark, or with two decimals."
+            )
+        return parse_number(text, self.place, column)
 
 
 def read_table(uri: str, required: Sequence[str]) -> list[Row]:
@@ -75,7 +84,7 @@ def _rows(uri: str, lines: list[str], above: int, separator: str, header: list[s
             if any(cells[len(header) :]):
                 raise UserError(f"{place} has more cells than the header. Quote values that contain {separator!r}.")
             if any(cells) and [fold(cell) for cell in cells] != header:
-                rows.append(Row(place, dict(zip(header, cells, strict=False))))
+                rows.append(Row(place, dict(zip(header, cells, strict=False)), separator))
     except csv.Error as error:
         raise UserError(f"{uri}, line {above + 1 + reader.line_num}: {error}. Look for an unclosed quote.") from error
     return rows
