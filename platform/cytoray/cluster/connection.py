@@ -1,7 +1,6 @@
 """Joining the cluster that a job was submitted to, or starting one inside this process."""
 
 import contextlib
-import json
 import logging
 import os
 import secrets
@@ -14,7 +13,7 @@ from unittest.mock import patch
 import ray
 from ray._private import ray_constants
 
-from cytoray.cluster.environment import head_environment
+from cytoray.cluster.environment import head_environment, job_runtime_env
 from cytoray.errors import UserError
 
 _PACKAGE = Path(__file__).parents[1]
@@ -62,7 +61,7 @@ def _options(ship_code: bool) -> dict[str, Any]:
     options: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
     if ship_code:
         # Ray refuses a setting that both the job and its driver make.
-        job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env", {})
+        job = job_runtime_env()
         variables = {name: value for name, value in _WORKER_VARIABLES.items() if name not in job.get("env_vars", {})}
         code = {} if "py_modules" in job else {"py_modules": [str(_PACKAGE)]}
         options["runtime_env"] = {"env_vars": variables, **code}

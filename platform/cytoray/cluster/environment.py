@@ -1,7 +1,9 @@
-"""The environment in which a Ray head contacts nothing outside its machine."""
+"""Environments: that of a head which contacts nothing outside its machine, and that of a submitted job."""
 
+import json
 import os
 from pathlib import Path
+from typing import Any
 
 from cytoray import storage
 
@@ -34,3 +36,8 @@ def head_environment(private_home: Path) -> dict[str, str]:
         "CYTORAY_HOME": str(storage.home()),
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(home / ".cache"),
     }
+
+
+def job_runtime_env() -> dict[str, Any]:
+    """What `ray job submit` set up for this process. Empty outside a job."""
+    return json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env", {})

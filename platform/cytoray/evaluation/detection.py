@@ -35,12 +35,20 @@ class Detections:
 
     def as_cells(self) -> Findings:
         """Each cell once, under its likeliest class."""
-        return self.as_labels()[self.ranked()[1] == 0]
+        cells, ranks, labels, scores = self.ranked()
+        return Findings(self.boxes[cells], labels, scores)[ranks == 0]
 
     def as_labels(self) -> Findings:
         """Each cell once per class that it may be, as COCO expects."""
         cells, _, labels, scores = self.ranked()
         return Findings(self.boxes[cells], labels, scores)
+
+
+def match_flagged(cells: Findings, truth: Findings, threshold: float) -> tuple[Findings, np.ndarray]:
+    """One image's flagged cells, best first, and the annotated cell that each matches, or -1."""
+    flagged = cells[cells.scores >= threshold]
+    flagged = flagged[np.argsort(-flagged.scores, kind="stable")]
+    return flagged, match(flagged.boxes, truth.boxes, IOU_THRESHOLDS[:1])[0]
 
 
 def selection_score(headline: dict[str, float]) -> float:
@@ -122,9 +130,7 @@ class Evaluation:
         """Annotated class (rows) by flagged class (columns). The last row is false alarms, the last column misses."""
         matrix = np.zeros((len(self.classes) + 1,) * 2, int)
         for cells, truth in zip(self.cells, self.truth, strict=True):
-            flagged = cells[cells.scores >= threshold]
-            flagged = flagged[np.argsort(-flagged.scores, kind="stable")]
-            matches = match(flagged.boxes, truth.boxes, IOU_THRESHOLDS[:1])[0]
+            flagged, matches = match_flagged(cells, truth, threshold)
             np.add.at(matrix, (np.append(truth.labels, -1)[matches], flagged.labels), 1)
             np.add.at(matrix[:, -1], np.delete(truth.labels, matches[matches >= 0]), 1)
         return matrix

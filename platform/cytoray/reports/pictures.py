@@ -6,8 +6,7 @@ import numpy as np
 from PIL import ImageDraw, ImageFont
 
 from cytoray.data.images import read_image
-from cytoray.evaluation.detection import IOU_THRESHOLDS, Evaluation
-from cytoray.evaluation.matching import match
+from cytoray.evaluation.detection import Evaluation, match_flagged
 
 _SIDE = 900
 _FOUND, _FALSE, _MISSED = "#00702a", "#b35c00", "#d0001a"
@@ -39,8 +38,7 @@ def draw_findings(evaluation: Evaluation, image: int, threshold: float, syntheti
         draw.rectangle((box * scale).tolist(), outline=colour, width=2)
         write(box[0] * scale, box[1] * scale, text, colour)
 
-    flagged = cells[cells.scores >= threshold]
-    matches = match(flagged.boxes, truth.boxes, IOU_THRESHOLDS[:1])[0]
+    flagged, matches = match_flagged(cells, truth, threshold)
     for box, label, score, twin in reversed(
         list(zip(flagged.boxes, flagged.labels, flagged.scores, matches, strict=True))
     ):

@@ -1,11 +1,10 @@
 """The folder that a command writes to."""
 
-import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
 from cytoray import storage
+from cytoray.cluster.environment import job_runtime_env
 
 
 def output_folder(out: str | Path) -> str:
@@ -14,9 +13,8 @@ def output_folder(out: str | Path) -> str:
     A job submitted with a working directory runs in a copy that Ray deletes, so there a relative path is taken
     from CYTORAY_HOME.
     """
-    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env", {})
     folder = storage.absolute(out)
-    if job.get("working_dir") and "://" not in str(out) and not Path(out).expanduser().is_absolute():
+    if job_runtime_env().get("working_dir") and "://" not in str(out) and not Path(out).expanduser().is_absolute():
         folder = storage.absolute(storage.home() / out)
     storage.check_writable(folder)
     return folder
