@@ -7,6 +7,7 @@ Both have the same backbone and starting weights, five pyramid levels of 256 cha
 """
 
 import argparse
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -35,13 +36,21 @@ ABLATIONS = {"A": {"cbcd": False, "cellsgd": False, "ccfs": False}, "H": {}}
 def rate(work: Callable[[Batch], object], batches: list[Batch], steps: int) -> float:
     """After a warm-up, which includes any compilation."""
     wait = torch.cuda.synchronize if DEVICE.type == "cuda" else lambda: None
+    seconds = []
     for count in (max(2, steps // 5), steps):
         wait()
         started = time.perf_counter()
         for batch in islice(cycle(batches), count):
             work(batch)
         wait()
-    return steps * len(batches[0]["pixels"]) / (time.perf_counter() - started)
+        seconds.append(time.perf_counter() - started)
+    speed = steps * len(batches[0]["pixels"]) / seconds[1]
+    print(f"{speed:.2f} images/s after {seconds[0]:.0f} s of warm-up", file=sys.stderr, flush=True)
+    return speed
+
+
+def training(stepper: Stepper) -> Callable[[Batch], object]:
+    return lambda batch: stepper(stepper.prepare(batch))
 
 
 def predicting(detect: Callable[[torch.Tensor], object]) -> Callable[[Batch], object]:
@@ -73,11 +82,11 @@ def time_peer(backbone: str, weights: dict, batches: list[Batch], steps: int) ->
         scaler.update()
         optimizer.zero_grad()
 
-    training = rate(step, batches, steps)
+    trained = rate(step, batches, steps)
     # As in a trained model, most regions are background. Else the peer would filter thousands of boxes per image.
     model.roi_heads.box_predictor.cls_score.bias.data[0] = 10
     model.eval()
-    return training, rate(predicting(lambda pixels: model(list(pixels.permute(0, 3, 1, 2) / 255))), batches, steps)
+    return trained, rate(predicting(lambda pixels: model(list(pixels.permute(0, 3, 1, 2) / 255))), batches, steps)
 
 
 def main() -> None:
@@ -104,7 +113,7 @@ def main() -> None:
                 task = stage.build(stage.settings, weights).to(DEVICE, memory_format=torch.channels_last).train()
                 batches = list(islice(feed.batches(options.batch, task.showings, 0), 4))
                 stepper = Stepper(task, stage.schedule, 10**6, runtime, DEVICE)
-                rates[f"{name}, stage {stage.name}", "training"] = rate(stepper, batches, options.steps)
+                rates[f"{name}, stage {stage.name}", "training"] = rate(training(stepper), batches, options.steps)
                 weights = task.model.state_dict()
             rates[name, "prediction"] = rate(
                 predicting(method.load(plan.network, weights, DEVICE)), batches, options.steps

@@ -8,6 +8,10 @@ class UserError(Exception):
     """Says what is wrong and what to do about it. The command line shows it without a traceback."""
 
 
+class Diverged(UserError):
+    """The fault of one recipe, which need not end a campaign."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence with the nearest valid name, or with all of them if none is near."""
     known = list(known)

@@ -35,7 +35,7 @@ def dataset(tmp_path):
 
 def test_a_store_on_another_file_system_holds_pixels_and_boxes(dataset, tmp_path):
     store = build_store(dataset, Tiling(1, 48, 48, 8), f"memory://{tmp_path}")
-    rows = store.unpack(pa.concat_tables(read_parts(store.files("train"))))
+    rows = store.unpack(pa.concat_tables(read_parts(store.files("train"))), "train")
     image = np.asarray(read_image(dataset.part("train")[0].uri))
     assert (rows["pixels"][0] == image[:, :48]).all()
     assert (rows["pixels"][1] == image[:, 16:]).all()

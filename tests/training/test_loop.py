@@ -40,7 +40,7 @@ def test_accumulating_uneven_parts_gives_the_step_of_the_whole_batch():
     parts, before = copy.deepcopy(whole), whole.model.weight.item()
     for task, size in ((whole, None), (parts, 3)):
         schedule = Schedule(optimizer="sgd", clip_norm=0)
-        Stepper(task, schedule, 1, Runtime(micro_batch=size), CPU)({"image": torch.arange(8)})
+        Stepper(task, schedule, 1, Runtime(micro_batch=size), CPU)(task.augment({"image": torch.arange(8)}))
     assert parts.model.weight.item() == pytest.approx(whole.model.weight.item())
     assert whole.model.weight.item() != before
 

@@ -35,7 +35,7 @@ def first_user_error(errors: Sequence[BaseException | None]) -> UserError | None
     """A user's mistake that Ray has wrapped on its way from a worker."""
     for error in errors:
         while error is not None:
-            if type(error) is UserError:
+            if isinstance(error, UserError) and not isinstance(error, RayTaskError):
                 return error
             error = getattr(error, "cause", None) or error.__cause__
     return None

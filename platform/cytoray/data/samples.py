@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -94,10 +94,11 @@ class Dataset:
     def part(self, split: Split) -> list[Sample]:
         return [sample for sample in self.samples if sample.split == split]
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, splits: Container[Split | None] | None = None) -> str:
         """Changes with any pixel, box, label or split, and not with where the files lie."""
-        cells = [[(cell.box, cell.label, cell.cluster) for cell in sample.cells] for sample in self.samples]
-        images = [(sample.content, sample.upright, sample.split) for sample in self.samples]
+        samples = [sample for sample in self.samples if splits is None or sample.split in splits]
+        cells = [[(cell.box, cell.label, cell.cluster) for cell in sample.cells] for sample in samples]
+        images = [(sample.content, sample.upright, sample.split) for sample in samples]
         return storage.digest([images, cells, self.points, list(self.class_counts())])
 
     def describe(self) -> dict[str, Any]:

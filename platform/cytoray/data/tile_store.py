@@ -73,14 +73,12 @@ class TileStore:
     uri: str
     tiling: Tiling
     classes: tuple[str, ...]
-    most_cells: int
-    """The most cells on one tile, to which every tile's list is padded."""
+    fingerprint: str
+    """Of the training and validation tiles. The test split shapes no stage."""
+    most_cells: dict[str, int]
+    """Per split, the most cells on one tile, to which every tile's list is padded."""
     parts: dict[str, int]
     tiles: dict[str, int]
-
-    @property
-    def fingerprint(self) -> str:
-        return self.uri.rpartition("/")[2]
 
     @property
     def tile_bytes(self) -> int:
@@ -89,14 +87,14 @@ class TileStore:
     def files(self, split: Split) -> list[str]:
         return [_part_uri(self.uri, split, number) for number in range(self.parts[split])]
 
-    def unpack(self, table: pa.Table) -> dict[str, np.ndarray]:
+    def unpack(self, table: pa.Table, split: Split) -> dict[str, np.ndarray]:
         """Rows as arrays of fixed shape: `pixels` (n, height, width, 3), `boxes` (n, cells, 4), `labels` (n, cells)."""
         count = len(table)
         pixels = np.empty((count, self.tiling.height, self.tiling.width, 3), np.uint8)
         for row, value in zip(pixels.reshape(count, -1), table["pixels"], strict=True):
             row[:] = np.frombuffer(value.as_buffer(), np.uint8)
         lists = {name: table[name].combine_chunks() for name in ("boxes", "labels", "clusters")}
-        filled = np.arange(self.most_cells) < lists["labels"].value_lengths().to_numpy()[:, None]
+        filled = np.arange(self.most_cells[split]) < lists["labels"].value_lengths().to_numpy()[:, None]
         boxes = np.zeros((*filled.shape, 4), np.float32)
         labels, clusters = np.full(filled.shape, PADDING), np.zeros(filled.shape, bool)
         boxes[filled] = lists["boxes"].flatten().to_numpy().reshape(-1, 4)
@@ -137,21 +135,23 @@ def build_store(
                 parts[split].append(
                     Part(_part_uri(uri, split, number), int(run[0]), members, tiling, classes, dataset.points)
                 )
-        everything = [part for split in SPLITS for part in parts[split]]
-        write(everything)
-        most = max(
-            len(cells["labels"]) for part in everything for sample in part.samples for cells in part.annotations(sample)
-        )
+        write([part for split in SPLITS for part in parts[split]])
         manifest = {
             "format": FORMAT,
             "tiling": tiling,
             "classes": classes,
-            "most_cells": max(1, most),
+            "fingerprint": storage.digest([FORMAT, dataset.fingerprint(["train", "val"]), tiling]),
+            "most_cells": {split: _most_cells(parts[split]) for split in SPLITS},
             "parts": {split: len(parts[split]) for split in SPLITS},
             "tiles": tiles,
         }
         storage.write_json(f"{uri}/manifest.json", manifest)  # Last, so that a store is whole or absent.
     return open_store(uri)
+
+
+def _most_cells(parts: Sequence[Part]) -> int:
+    counts = (len(cells["labels"]) for part in parts for sample in part.samples for cells in part.annotations(sample))
+    return max([1, *counts])
 
 
 def _part_uri(store: str, split: Split, number: int) -> str:

@@ -8,7 +8,7 @@ import torch
 
 from cytoray.data.samples import Dataset
 from cytoray.data.tiling import Tiling
-from cytoray.methods.detection import Detect
+from cytoray.methods.detection import Detector
 from cytoray.recipes import Amount, Count, Share
 from cytoray.training.stages import Stage, StageResult, Weights
 
@@ -58,6 +58,6 @@ class Method:
     recipes: Mapping[str, Recipe]
     plan: Callable[[Any, Dataset], Plan]
     starting_weights: Callable[[Any, int], Weights]
-    load: Callable[[dict[str, Any], Weights, torch.device], Detect]
+    load: Callable[[dict[str, Any], Weights, torch.device], Detector]
     remarks: Callable[[Sequence[StageResult]], list[str]]
     """What the user should know about how training went."""

@@ -46,6 +46,7 @@ class Job:
         return cls(method.name, recipe, plan, held_out, seed, start, source, f"{root}/stages")
 
     def __call__(self, feed: Feed, report: Reporter) -> Trained:
+        feed.memo.next_job()
         precision = self.recipe.precision
         if precision == "auto":
             offered = set(collectives.gathered(fastest_precision(feed.device)))
@@ -53,7 +54,8 @@ class Job:
         compiled = feed.device.type == "cuda" if self.recipe.compile is None else self.recipe.compile
         runtime = Runtime(self.seed, precision, compiled, self.recipe.micro_batch)
         stages = run_stages(self.plan.stages, self.start, self.source, self.root, feed, runtime, report)
-        detect = get_method(self.method).load(self.plan.network, read_weights(stages[-1].weights), feed.device)
-        with autocast(feed.device, precision):
-            found = {split: detect_split(detect, feed, split, samples) for split, samples in self.held_out.items()}
+        weights = stages[-1].weights
+        detector = get_method(self.method).load(self.plan.network, read_weights(*weights), feed.device)
+        with autocast(feed.device, precision), feed.memo.frozen_at(weights[-2] if len(weights) > 1 else None):
+            found = {split: detect_split(detector, feed, split, samples) for split, samples in self.held_out.items()}
         return Trained(stages, precision, found)

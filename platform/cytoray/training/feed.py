@@ -10,8 +10,8 @@ from torch import Tensor
 from cytoray.data.samples import Split
 from cytoray.data.tile_store import TileStore, read_parts
 from cytoray.training import collectives
+from cytoray.training.memo import Batch, Memo
 
-Batch = dict[str, Tensor]
 Reader = Callable[[list[str]], Iterable[pa.Table]]
 
 MEMORY_BYTES = 2 * 2**30
@@ -27,6 +27,7 @@ class Feed:
         self.store, self.device, self._read = store, device, read
         self._most_tiles = max(1, memory // store.tile_bytes)
         self._kept: dict[Split, list[Batch]] = {}
+        self.memo = Memo()
 
     def chunks(self, split: Split, shuffle: random.Random | None = None) -> Iterator[Batch]:
         """One pass over the shard."""
@@ -37,9 +38,9 @@ class Feed:
         if split == "train" and not files:
             files = [every[collectives.rank() % len(every)]]
         if self.store.tiles[split] * len(files) / len(every) <= self._most_tiles:
-            self._kept[split] = [self._on_device(list(self._read(files)))] if files else []
+            self._kept[split] = [self._on_device(list(self._read(files)), split)] if files else []
             return iter(self._kept[split])
-        return self._stream(shuffle.sample(files, len(files)) if shuffle else files)
+        return self._stream(shuffle.sample(files, len(files)) if shuffle else files, split)
 
     def batches(self, size: int, showings: Callable[[Batch, torch.Generator], Tensor], seed: int) -> Iterator[Batch]:
         """Training batches without end. An epoch shows each tile `showings` times; `copy` marks all but the first."""
@@ -59,24 +60,30 @@ class Feed:
                     pieces.append({**piece, "copy": copies[:taken]})
                     rows, copies, lacking = rows[taken:], copies[taken:], lacking - taken
                     if not lacking:
-                        yield _joined(pieces)
+                        yield joined(pieces)
                         pieces, lacking = [], size
 
-    def _stream(self, files: list[str]) -> Iterator[Batch]:
+    def _stream(self, files: list[str], split: Split) -> Iterator[Batch]:
         tables: list[pa.Table] = []
         for table in self._read(files):
             tables.append(table)
             if sum(map(len, tables)) >= self._most_tiles:
-                chunk, tables = self._on_device(tables), []
+                chunk, tables = self._on_device(tables, split), []
                 yield chunk
         if tables:
-            yield self._on_device(tables)
+            yield self._on_device(tables, split)
 
-    def _on_device(self, tables: list[pa.Table]) -> Batch:
+    def _on_device(self, tables: list[pa.Table], split: Split) -> Batch:
         # Sorted, so that a seed gives the same batches in whatever order the blocks arrived.
         table = pa.concat_tables(tables).sort_by([("image", "ascending"), ("tile", "ascending")])
-        return {name: torch.from_numpy(values).to(self.device) for name, values in self.store.unpack(table).items()}
+        arrays = self.store.unpack(table, split)
+        return {name: torch.from_numpy(values).to(self.device) for name, values in arrays.items()}
 
 
-def _joined(pieces: list[Batch]) -> Batch:
+def joined(pieces: list[Batch]) -> Batch:
     return pieces[0] if len(pieces) == 1 else {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
+
+
+def split_batch(batch: Batch, size: int) -> list[Batch]:
+    pieces = zip(*(values.split(size) for values in batch.values()), strict=True)
+    return [dict(zip(batch, piece, strict=True)) for piece in pieces]

@@ -25,6 +25,12 @@ def autocast(device: torch.device, precision: Precision) -> torch.autocast:
     return torch.autocast(device.type, _DTYPES[precision], enabled=precision != "fp32")
 
 
+def narrowed(features: torch.Tensor) -> torch.Tensor:
+    """In the precision in which the next layer will read them anyway, so that they take less room."""
+    kind = features.device.type
+    return features.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else features
+
+
 def tune_process(device: torch.device) -> None:
     """For processes that are ours: settings that pay when every step has the same shapes."""
     if device.type == "cuda":

@@ -3,16 +3,17 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from cytoray.errors import UserError
+from cytoray.errors import Diverged
 from cytoray.training import collectives
-from cytoray.training.feed import Batch, Feed
+from cytoray.training.feed import Batch, Feed, joined, split_batch
 from cytoray.training.hardware import autocast
 from cytoray.training.task import Progress, Reporter, Runtime, Schedule, Task
 
@@ -43,21 +44,28 @@ class Stepper:
         if collectives.world_size() > 1:
             self.parallel = DistributedDataParallel(task, broadcast_buffers=False, gradient_as_bucket_view=True)
         module: nn.Module = self.parallel or task
-        self.forward = torch.compile(module, dynamic=False) if runtime.compile else module
-        self.augment = torch.compile(task.augment, dynamic=False) if runtime.compile else task.augment
+        # A head on frozen layers is too small to repay compiling, which each trial's settings would start again.
+        self.forward = _compiled(module, runtime.compile and task.frozen_settings is None)
+        self.augment, self.frozen = _compiled(task.augment, runtime.compile), _compiled(task.frozen, runtime.compile)
 
-    def __call__(self, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        """This worker's share of each loss, and the tallies of all workers."""
+    def prepare(self, batch: Batch) -> Batch:
+        """All that comes before the layers that train."""
         batch = self.augment(batch)
-        size = len(next(iter(batch.values())))
+        if self.task.frozen_settings is None:
+            return batch
+        with torch.no_grad(), autocast(self.device, self.runtime.precision):
+            return joined([self.frozen(piece) for piece in self._pieces(batch)])
+
+    def __call__(self, prepared: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """This worker's share of each loss, and the tallies of all workers."""
         losses: dict[str, Tensor] = {}
         tallies: dict[str, Tensor] = {}
-        for start in range(0, size, self.runtime.micro_batch or size):
-            end = min(size, start + (self.runtime.micro_batch or size))
-            share = (end - start) / self.schedule.batch_size
-            with self.parallel.no_sync() if self.parallel and end < size else contextlib.nullcontext():
+        pieces = self._pieces(prepared)
+        for piece in pieces:
+            share = len(next(iter(piece.values()))) / self.schedule.batch_size
+            with self.parallel.no_sync() if self.parallel and piece is not pieces[-1] else contextlib.nullcontext():
                 with autocast(self.device, self.runtime.precision):
-                    new_losses, new_tallies = self.forward({name: values[start:end] for name, values in batch.items()})
+                    new_losses, new_tallies = self.forward(piece)
                 # Gradients are averaged over workers, whose parts of the batch may differ in size.
                 total = torch.stack(list(new_losses.values())).sum()
                 self.scaler.scale(total * share * collectives.world_size()).backward()
@@ -73,6 +81,9 @@ class Stepper:
         tallies = {name: collectives.summed(tally) for name, tally in tallies.items()}
         self.task.after_step(tallies)
         return losses, tallies
+
+    def _pieces(self, batch: Batch) -> list[Batch]:
+        return split_batch(batch, self.runtime.micro_batch) if self.runtime.micro_batch else [batch]
 
 
 class WeightAverage:
@@ -109,7 +120,7 @@ def fit(name: str, task: Task, schedule: Schedule, feed: Feed, runtime: Runtime,
     steps = schedule.total_steps(feed.store.tiles["train"])
     stepper = Stepper(task, schedule, steps, runtime, feed.device)
     average = WeightAverage(stepper.weights, schedule.average * steps)
-    batches = feed.batches(len(range(rank, schedule.batch_size, workers)), task.showings, seed)
+    batches = _prepared(stepper, feed, len(range(rank, schedule.batch_size, workers)), seed)
     checks = {math.ceil(steps * (number + 1) / schedule.validations) for number in range(schedule.validations)}
 
     recent: dict[str, Tensor] = {}
@@ -152,6 +163,29 @@ def fit(name: str, task: Task, schedule: Schedule, feed: Feed, runtime: Runtime,
     )
 
 
+def _prepared(stepper: Stepper, feed: Feed, size: int, seed: int) -> Iterator[Batch]:
+    task = stepper.task
+    batches = feed.batches(size, task.showings, seed)
+    if task.frozen_settings is None:
+        return map(stepper.prepare, batches)
+
+    def prepare(number: int, batch: Batch) -> Batch:
+        # Random numbers of its own, so that it makes no difference which batches were remembered.
+        with torch.random.fork_rng([feed.device] if feed.device.type == "cuda" else []):
+            torch.manual_seed(seed + 1_000_003 * (number + 1))
+            return stepper.prepare(batch)
+
+    return feed.memo.through(prepare, batches, [task.frozen_settings, size, stepper.runtime])
+
+
+def _compiled(function: Callable[..., Any], wanted: bool) -> Callable[..., Any]:
+    if not wanted:
+        return function
+    # Past its limit of 8 versions, torch would run a campaign's later trials uncompiled and say nothing.
+    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10**6
+    return torch.compile(function, dynamic=False)
+
+
 def _add(totals: dict[str, Tensor], values: dict[str, Tensor]) -> None:
     for name, value in values.items():
         totals[name] = totals[name] + value.detach() if name in totals else value.detach()
@@ -160,7 +194,7 @@ def _add(totals: dict[str, Tensor], values: dict[str, Tensor]) -> None:
 def _mean_losses(sums: dict[str, Tensor], steps: int, where: str) -> dict[str, float]:
     means = (collectives.summed(torch.stack(list(sums.values()))) / steps).tolist()
     if not math.isfinite(sum(means)):
-        raise UserError(f"Training diverged in stage {where}: the loss is {sum(means)}. Lower its learning_rate.")
+        raise Diverged(f"Training diverged in stage {where}: the loss is {sum(means)}. Lower its learning_rate.")
     return {"loss": sum(means), **{f"loss_{name}": mean for name, mean in zip(sums, means, strict=True)}}
 
 

@@ -28,13 +28,16 @@ class Stage:
     """Its part of the recipe, and what was fitted to the data. `build` receives nothing else of either."""
     build: Callable[[Any, Weights], Task]
     """Makes the task from the settings and the weights of the stage before."""
+    adds: bool = False
+    """It leaves the weights of the stage before as they are, and so stores only its own."""
 
 
 @dataclass(frozen=True)
 class StageResult:
     name: str
     key: str
-    weights: str
+    weights: tuple[str, ...]
+    """Files that together hold the whole model."""
     reused: bool
     outcome: Outcome
 
@@ -43,8 +46,8 @@ def pack_weights(weights: Mapping[str, Tensor]) -> bytes:
     return safetensors.torch.save({name: value.detach().cpu().contiguous() for name, value in weights.items()})
 
 
-def read_weights(uri: str) -> Weights:
-    return safetensors.torch.load(storage.read_bytes(uri))
+def read_weights(*uris: str) -> Weights:
+    return {name: value for uri in uris for name, value in safetensors.torch.load(storage.read_bytes(uri)).items()}
 
 
 def store_weights(weights: Mapping[str, Tensor], root: str) -> str:
@@ -78,23 +81,26 @@ def run_stages(
     for stage, key in zip(stages, stage_keys(stages, feed.store.fingerprint, start, source, runtime), strict=True):
         folder = f"{root}/{stage.name}-{key}"
         reused = collectives.gathered(storage.exists(f"{folder}/stage.json"))[0]
+        before = results[-1].weights if results else (start,)
         if not reused:
             torch.manual_seed(runtime.seed)
-            task = stage.build(stage.settings, read_weights(results[-1].weights if results else start))
-            outcome = fit(stage.name, task, stage.schedule, feed, runtime, report)
+            given = read_weights(*before)
+            task = stage.build(stage.settings, given)
+            with feed.memo.frozen_at(before[-1] if stage.adds else None):
+                outcome = fit(stage.name, task, stage.schedule, feed, runtime, report)
             if collectives.rank() == 0:
-                _publish(folder, task, outcome)
+                state = task.model.state_dict()
+                _publish(folder, {name: state[name] for name in state if not stage.adds or name not in given}, outcome)
             collectives.gathered(None)
         stored = storage.read_versioned(f"{folder}/stage.json", FORMAT)
-        results.append(
-            StageResult(stage.name, key, f"{folder}/{stored['weights']}", reused, Outcome(**stored["outcome"]))
-        )
+        weights = (*before * stage.adds, f"{folder}/{stored['weights']}")
+        results.append(StageResult(stage.name, key, weights, reused, Outcome(**stored["outcome"])))
     return results
 
 
-def _publish(folder: str, task: Task, outcome: Outcome) -> None:
+def _publish(folder: str, weights: Weights, outcome: Outcome) -> None:
     """The description goes last and names its weights, so that a stage is whole even if two jobs write it."""
-    weights = store_weights(task.model.state_dict(), folder).rpartition("/")[2]
+    file = store_weights(weights, folder).rpartition("/")[2]
     storage.write_json(
-        f"{folder}/stage.json", {"format": FORMAT, "weights": weights, "outcome": dataclasses.asdict(outcome)}
+        f"{folder}/stage.json", {"format": FORMAT, "weights": file, "outcome": dataclasses.asdict(outcome)}
     )

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -65,6 +65,8 @@ class Task(nn.Module, ABC):
     """A model with its losses. The weights of `model` are what a stage publishes."""
 
     model: nn.Module
+    frozen_settings: Any = None
+    """If the task has a `frozen` part: all the settings that decide its output, those of `augment` included."""
 
     def showings(self, chunk: Batch, generator: torch.Generator) -> Tensor:
         """How often one epoch shows each tile, on the CPU."""
@@ -73,6 +75,10 @@ class Task(nn.Module, ABC):
     @abstractmethod
     def augment(self, batch: Batch) -> Batch:
         """From uint8 tiles to the input of `forward`, on the device and in full precision."""
+
+    def frozen(self, batch: Batch) -> Batch:
+        """The layers that stay as the stage before left them. They run between `augment` and `forward`."""
+        return batch
 
     @abstractmethod
     def forward(self, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:

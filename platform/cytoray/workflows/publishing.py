@@ -19,6 +19,7 @@ from cytoray.reports import wording
 from cytoray.reports.page import report_files
 from cytoray.tracking import registry, server
 from cytoray.tracking.runs import Run
+from cytoray.training.stages import pack_weights, read_weights
 from cytoray.training.task import Progress
 from cytoray.workflows.champion import challenge
 from cytoray.workflows.choose_recipe import recipe_file
@@ -98,7 +99,7 @@ def publish(
     return TrainingResult(metrics["model"], champion, verdict, metrics, folder, server.shown_uri())
 
 
-def _register(run: Run, name: str, card: Card, weights: str, metrics: dict[str, Any]) -> int:
+def _register(run: Run, name: str, card: Card, weights: Sequence[str], metrics: dict[str, Any]) -> int:
     scale = f"{card.mpp:g} µm per pixel" if card.mpp else "a scale that they did not state"
     description = [
         f"{get_method(card.method).title}, recipe {metrics['recipe']}. {wording.RESEARCH_USE}",
@@ -109,7 +110,7 @@ def _register(run: Run, name: str, card: Card, weights: str, metrics: dict[str, 
     tags |= {"val_ap": wording.with_interval(metrics["val"], "ap"), "val_cells": str(metrics["val"]["cells"])}
     with tempfile.TemporaryDirectory() as folder:
         card.write(folder)
-        storage.write_bytes(f"{folder}/{WEIGHTS}", storage.read_bytes(weights))
+        storage.write_bytes(f"{folder}/{WEIGHTS}", pack_weights(read_weights(*weights)))
         return registry.register(run, name, Path(folder), "\n".join(description), tags)
 
 

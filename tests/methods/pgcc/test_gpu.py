@@ -20,7 +20,7 @@ def test_a_step_and_a_prediction_use_no_tensor_on_the_host(smears, tmp_path):
             tensors.update({name: torch.empty_like(t, device="cuda") for name, t in tensors.items() if t is not None})
         terms, tallies = task(task.augment(batch))
         task.after_step(tallies)
-        found = task.model.detect(batch["pixels"], PredictSettings(views=4, context=0.3))
+        found = task.model.detector(PredictSettings(views=4, context=0.3))(batch["pixels"])
         assert {tensor.device.type for tensor in (*terms.values(), *tallies.values(), *found)} == {"cuda"}
         with pytest.raises(RuntimeError, match="device"):
             task.augment(batch | {"copy": torch.ones(2, dtype=torch.bool)})

@@ -44,7 +44,7 @@ def root(tmp_path_factory):
 def test_each_ablation_trains_its_own_modules_for_equal_steps(cbcd, cellsgd, ccfs, smears, root):
     job, feed = prepare(smears, root, {"cbcd": cbcd, "cellsgd": cellsgd, "ccfs": ccfs})
     stages = job(feed, lambda _: None).stages
-    weights = read_weights(stages[-1].weights)
+    weights = read_weights(*stages[-1].weights)
     assert sum(stage.outcome.steps for stage in stages) == 7
     assert sum(name.startswith("heads") and name.endswith("classify.bias") for name in weights) == (4 if cellsgd else 1)
     assert ("fusion.classify.bias" in weights) == (cellsgd or ccfs)
@@ -55,7 +55,7 @@ def test_each_ablation_trains_its_own_modules_for_equal_steps(cbcd, cellsgd, ccf
 def test_phase_two_changes_only_the_fusion_head_and_reuses_phase_one(smears, root):
     idle, busy = (run(smears, root, {"correction.threshold": threshold}).stages for threshold in (1, 0))
     assert [stage.reused for stage in busy] == [True, False]
-    before, after = (read_weights(stage.weights) for stage in busy)
+    before, after = (read_weights(*stage.weights) for stage in busy)
     assert all(torch.equal(after[name], weight) for name, weight in before.items())
     assert after["centres.updates"].sum() > 0
     assert "did nothing" in get_method("pgcc").remarks(idle)[0]
@@ -64,7 +64,7 @@ def test_phase_two_changes_only_the_fusion_head_and_reuses_phase_one(smears, roo
 
 def test_the_seed_decides_the_weights(smears, root, tmp_path):
     runs = [run(smears, root), run(smears, tmp_path), run(smears, tmp_path, seed=1)]
-    first, again, other = (trained.stages[-1].weights.rpartition("/")[2] for trained in runs)
+    first, again, other = (trained.stages[-1].weights[-1].rpartition("/")[2] for trained in runs)
     assert first == again != other
 
 
@@ -86,7 +86,7 @@ def test_a_step_compiles_whole_and_once(changes, smears, root):
     def step(batch):
         batch = task.augment(batch)
         with autocast(CPU, "bf16"):
-            terms, tallies = task(batch)
+            terms, tallies = task(task.frozen(batch) if stage.adds else batch)
         return sum(terms.values()), tallies
 
     for batch in itertools.islice(feed.batches(2, task.showings, 0), 3):
@@ -105,7 +105,9 @@ def test_the_corrected_loss_is_lambda_times_that_of_the_confusing_cells(smears, 
     model.centres.centres[[0, 2]] = output.features[0, :2].detach()
     model.centres.updates[[0, 2]] = 1
     regions = losses.Regions(zeros, yes, labels, 0 * labels, zeros, ~yes)
-    terms, tallies = losses.fusion_losses(model, pooled, regions, CorrectionSettings(threshold=0.99, weight=0.3))
+    terms, tallies = losses.fusion_losses(
+        model, pooled, regions, 0.5 * yes, CorrectionSettings(threshold=0.99, weight=0.3)
+    )
     surprise = -output.logits[0].log_softmax(-1)
     assert terms["corrected_class"].item() == pytest.approx(0.3 * (surprise[0, 1] + surprise[1, 2]).item() / 4)
     assert [tallies[name].item() for name in ("cells", "typical", "moved")] == [3, 0, 1]

@@ -66,8 +66,16 @@ def group_losses(model: PGCCNet, pooled: Tensor, regions: Regions) -> dict[str, 
     return losses
 
 
+@torch.no_grad()
+def label_confidence(model: PGCCNet, pooled: Tensor, regions: Regions) -> Tensor:
+    """The probability that each region's own group's head gives to its label, (batch, regions)."""
+    by_group = model.group_probabilities([head(pooled) for head in model.heads])
+    own_group = model.local_labels[:, regions.labels, regions.clusters] > 0
+    return (by_group.take_along_dim(regions.labels[None, ..., None], -1)[..., 0] * own_group).sum(0)
+
+
 def fusion_losses(
-    model: PGCCNet, pooled: Tensor, regions: Regions, correction: CorrectionSettings | None
+    model: PGCCNet, pooled: Tensor, regions: Regions, confidence: Tensor, correction: CorrectionSettings | None
 ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     """l_T + λ·l_C + l_reg, and CCFS's tallies."""
     assert model.fusion is not None and model.centres is not None
@@ -81,9 +89,6 @@ def fusion_losses(
     if correction is None:
         return losses, {}
     with torch.no_grad():
-        by_group = model.group_probabilities([head(pooled) for head in model.heads])
-        own_group = model.local_labels[:, labels, regions.clusters] > 0
-        confidence = (by_group.take_along_dim(labels[None, ..., None], -1)[..., 0] * own_group).sum(0)
         typical = abnormal & (confidence > correction.threshold)
         corrected, judged = model.centres.correct(output.features, labels)
         confusing = abnormal & ~typical & judged

@@ -14,7 +14,7 @@ from cytoray.data.tiling import Tiling, fit_tiling
 from cytoray.errors import UserError
 from cytoray.methods.backbones import starting_weights
 from cytoray.methods.base import Method, Plan
-from cytoray.methods.detection import Detect
+from cytoray.methods.detection import Detector
 from cytoray.methods.pgcc.cbcd import copy_probability
 from cytoray.methods.pgcc.groups import Group, assign_forms, form_groups
 from cytoray.methods.pgcc.losses import NORMAL
@@ -38,10 +38,12 @@ def plan(recipe: PGCCRecipe, dataset: Dataset) -> Plan:
         fit_anchors((boxes[:, 2:] - boxes[:, :2]) * tiling.scale, recipe.backbone.strides, recipe.detector.anchors),
         # Stages are keyed by the values of the starting weights, not by where they came from.
         dataclasses.replace(recipe.backbone, weights="random"),
-        recipe.detector,
+        dataclasses.replace(recipe.detector, fusion_proposals=1),  # Unused until the heads' boxes are merged.
         dataset.points,
     )
-    whole = dataclasses.replace(detector, fusion=recipe.cellsgd or recipe.ccfs, merge=recipe.cellsgd)
+    whole = dataclasses.replace(detector, fusion=recipe.ccfs)
+    if recipe.cellsgd:
+        whole = dataclasses.replace(detector, detector=recipe.detector, fusion=True, merge=True)
     counts = dataset.class_counts("train")
     first = PhaseSettings(
         detector,
@@ -58,7 +60,7 @@ def plan(recipe: PGCCRecipe, dataset: Dataset) -> Plan:
     if whole.fusion and not recipe.joint:
         stages = [
             Stage("groups", one, first, build),
-            Stage("fusion", two, dataclasses.replace(last, frozen=True), build),
+            Stage("fusion", two, dataclasses.replace(last, frozen=True), build, adds=True),
         ]
     else:
         # The steps of both phases, so that ablations are compared at equal length.
@@ -72,11 +74,11 @@ def plan(recipe: PGCCRecipe, dataset: Dataset) -> Plan:
     return Plan(classes, tiling, stages, network, facts, {"cell_groups.csv": group_table})
 
 
-def load(network: dict[str, Any], weights: Weights, device: torch.device) -> Detect:
+def load(network: dict[str, Any], weights: Weights, device: torch.device) -> Detector:
     model = PGCCNet(restore(Architecture, network["architecture"]))
     model.load_state_dict(weights)
     model.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-    return partial(model.detect, settings=restore(PredictSettings, network["predict"]))
+    return model.detector(restore(PredictSettings, network["predict"]))
 
 
 def remarks(results: Sequence[StageResult]) -> list[str]:

@@ -2,18 +2,21 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from cytoray.methods.backbones import BackboneSettings, Pyramid
+from cytoray.methods.detection import Detector
 from cytoray.methods.pgcc.ccfs import FeatureCentres
 from cytoray.methods.pgcc.groups import Group
 from cytoray.methods.pgcc.recipe import DetectorSettings, PredictSettings
 from cytoray.methods.rcnn import boxes, rpn
 from cytoray.methods.rcnn.head import BOX_WEIGHTS, BoxHead, HeadOutput
 from cytoray.methods.rcnn.pooling import RoIPool
+from cytoray.training.hardware import narrowed
 
 _MIRRORED_AXES = ((), (3,), (2,), (2, 3))
 _FINAL_ROUNDS = 16
@@ -94,39 +97,51 @@ class PGCCNet(nn.Module):
             [out.logits.softmax(-1)[..., own] * (own > 0) for out, own in zip(outputs, columns, strict=True)]
         )
 
-    def detect(self, pixels: Tensor, settings: PredictSettings) -> tuple[Tensor, Tensor]:
+    def detector(self, settings: PredictSettings) -> Detector:
         """uint8 tiles (batch, height, width, 3) give boxes (batch, cells, 4) and probabilities (batch, cells, classes).
 
         Rows past a tile's last cell have probability 0.
         """
+        surveyed_by = [self.architecture, settings.views, settings.breadth]
+        return Detector(partial(self._survey, settings), partial(self._decide, settings), surveyed_by)
+
+    def _survey(self, settings: PredictSettings, pixels: Tensor) -> dict[str, Tensor]:
+        """The regions to judge, and their features in each mirror image."""
         images = pixels.permute(0, 3, 1, 2) / 255
         pool, _, regions, real = self.look(images, settings.breadth)
         if self.fusion is not None:
             regions, real = self.fusion_proposals(pool, regions, real, settings.breadth)
-        found, probabilities = self._judge(pool, regions)
-        for axes in _MIRRORED_AXES[1 : settings.views]:
-            mirrored = self._judge(self._pool(self.pyramid(images.flip(axes))), _mirror(regions, axes, images))
-            found, probabilities = found + _mirror(mirrored[0], axes, images), probabilities + mirrored[1]
-        found, probabilities = found / settings.views, probabilities / settings.views
-        scores = probabilities.sum(-1).masked_fill(~real, -math.inf)
+        survey = {"regions": regions, "real": real}
+        for view, axes in enumerate(_MIRRORED_AXES[: settings.views]):
+            pool = self._pool(self.pyramid(images.flip(axes))) if axes else pool
+            survey[f"view{view}"] = narrowed(pool(_mirror(regions, axes, images)))
+        return survey
+
+    def _decide(self, settings: PredictSettings, survey: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        views = [self._judge(survey[f"view{view}"]) for view in range(settings.views)]
+        moved = [
+            boxes.decode(_mirror_offsets(offsets, axes), survey["regions"], BOX_WEIGHTS)
+            for (offsets, _), axes in zip(views, _MIRRORED_AXES, strict=False)
+        ]
+        found, probabilities = torch.stack(moved).mean(0), torch.stack([view[1] for view in views]).mean(0)
+        scores = probabilities.sum(-1).masked_fill(~survey["real"], -math.inf)
         best, real = boxes.best_distinct(found, scores, settings.duplicate_iou, settings.cells, _FINAL_ROUNDS)
         return boxes.take(found, best), in_context(boxes.take(probabilities, best) * real[..., None], settings.context)
 
     def _pool(self, maps: list[Tensor]) -> RoIPool:
         return RoIPool(maps, self.architecture.backbone.strides, self.architecture.detector.bins)
 
-    def _judge(self, pool: RoIPool, regions: Tensor) -> tuple[Tensor, Tensor]:
-        """By the fusion head or, until there is one, by the group heads together."""
-        pooled = pool(regions)
+    def _judge(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
+        """Offsets and probabilities, by the fusion head or, until there is one, by the group heads together."""
         if self.fusion is not None:
             output = self.fusion(pooled)
-            return boxes.decode(output.offsets, regions, BOX_WEIGHTS), output.logits.softmax(-1)[..., 1:]
+            return output.offsets, output.logits.softmax(-1)[..., 1:]
         outputs = [head(pooled) for head in self.heads]
         by_group = self.group_probabilities(outputs)[..., 1:]
         say = functional.normalize(by_group.sum(-1, keepdim=True) + 1e-12, p=1, dim=0)
         offsets = (say * torch.stack([output.offsets for output in outputs])).sum(0)
         total = by_group.sum((0, 3)).clamp(min=1)  # Several heads may each be sure of one cell.
-        return boxes.decode(offsets, regions, BOX_WEIGHTS), by_group.sum(0) / total[..., None]
+        return offsets, by_group.sum(0) / total[..., None]
 
 
 def in_context(probabilities: Tensor, weight: float) -> Tensor:
@@ -146,3 +161,8 @@ def _mirror(regions: Tensor, axes: tuple[int, ...], images: Tensor) -> Tensor:
     if 2 in axes:
         y0, y1 = images.shape[2] - y1, images.shape[2] - y0
     return torch.stack([x0, y0, x1, y1], -1)
+
+
+def _mirror_offsets(offsets: Tensor, axes: tuple[int, ...]) -> Tensor:
+    dx, dy, *growth = offsets.unbind(-1)
+    return torch.stack([-dx if 3 in axes else dx, -dy if 2 in axes else dy, *growth], -1)

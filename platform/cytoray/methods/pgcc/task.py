@@ -1,8 +1,7 @@
 """PGCC-Net's phases, as tasks for the loop."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -16,8 +15,10 @@ from cytoray.methods.pgcc.augmentation import augment
 from cytoray.methods.pgcc.cbcd import copy_probability, draw_showings
 from cytoray.methods.pgcc.model import Architecture, PGCCNet
 from cytoray.methods.pgcc.recipe import BalanceSettings, CorrectionSettings, LossSettings, PredictSettings, ViewSettings
+from cytoray.methods.rcnn.pooling import RoIPool
 from cytoray.methods.rcnn.rpn import proposal_losses
 from cytoray.training.feed import Batch, Feed
+from cytoray.training.hardware import narrowed
 from cytoray.training.stages import Weights
 from cytoray.training.task import Task
 
@@ -50,6 +51,7 @@ class Phase(Task):
         self.register_buffer("recode", torch.tensor([*settings.labels, PADDING, IGNORED]), persistent=False)
         if settings.frozen:
             self._start_fusion(weights)
+            self.frozen_settings = replace(settings, correction=None)
         else:
             self.model.pyramid.body.load_state_dict(weights)
 
@@ -84,29 +86,43 @@ class Phase(Task):
         recoded = batch | {"labels": self.recode[batch["labels"]]}
         return augment(recoded, self.settings.view, self.settings.balance, self.settings.architecture.points)
 
+    def frozen(self, batch: Batch) -> Batch:
+        pool, _, proposals, real = self.model.look(batch["images"])
+        return self._fusion_inputs(pool, proposals, real, batch)
+
     def forward(self, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         model, settings, labels = self.model, self.settings, batch["labels"]
+        if settings.frozen:
+            return self._fusion_losses(batch)
         pool, levels, proposals, real = model.look(batch["images"])
-        terms: dict[str, Tensor] = {}
-        tallies: dict[str, Tensor] = {}
-        if not settings.frozen:
-            wanted = losses.annotated_cells(labels, settings.loss)
-            objectness, box = proposal_losses(levels, batch["boxes"], wanted, labels == IGNORED, settings.loss.anchors)
-            terms |= {"proposal_class": objectness, "proposal_box": settings.loss.proposal_box_weight * box}
-            regions = losses.sample_regions(proposals, real, batch, settings.loss)
-            terms |= losses.group_losses(model, pool(regions.boxes), regions)
-        if model.fusion is not None:
-            regions = losses.sample_regions(*model.fusion_proposals(pool, proposals, real), batch, settings.loss)
-            fusion_terms, tallies = losses.fusion_losses(model, pool(regions.boxes), regions, settings.correction)
-            terms |= fusion_terms
-        return terms, tallies
+        wanted = losses.annotated_cells(labels, settings.loss)
+        objectness, box = proposal_losses(levels, batch["boxes"], wanted, labels == IGNORED, settings.loss.anchors)
+        terms = {"proposal_class": objectness, "proposal_box": settings.loss.proposal_box_weight * box}
+        regions = losses.sample_regions(proposals, real, batch, settings.loss)
+        terms |= losses.group_losses(model, pool(regions.boxes), regions)
+        if model.fusion is None:
+            return terms, {}
+        fusion_terms, tallies = self._fusion_losses(self._fusion_inputs(pool, proposals, real, batch))
+        return terms | fusion_terms, tallies
+
+    def _fusion_inputs(self, pool: RoIPool, proposals: Tensor, real: Tensor, batch: Batch) -> Batch:
+        regions = losses.sample_regions(*self.model.fusion_proposals(pool, proposals, real), batch, self.settings.loss)
+        pooled = narrowed(pool(regions.boxes))
+        confidence = losses.label_confidence(self.model, pooled, regions)
+        return {"pooled": pooled, "confidence": confidence, **dict(zip(regions._fields, regions, strict=True))}
+
+    def _fusion_losses(self, inputs: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        regions = losses.Regions(*(inputs[name] for name in losses.Regions._fields))
+        return losses.fusion_losses(
+            self.model, inputs["pooled"], regions, inputs["confidence"], self.settings.correction
+        )
 
     def after_step(self, tallies: dict[str, Tensor]) -> None:
         if self.settings.correction and self.model.centres is not None:
             self.model.centres.update(tallies["centres"], self.settings.correction.momentum)
 
     def validate(self, feed: Feed) -> dict[str, float]:
-        detect = partial(self.model.detect, settings=PredictSettings(breadth=self.settings.breadth))
-        found = detect_split(detect, feed, "val", self.validation)
+        detector = self.model.detector(PredictSettings(breadth=self.settings.breadth))
+        found = detect_split(detector, feed, "val", self.validation)
         metrics = Evaluation.of(self.validation, self.settings.architecture.classes, found).headline()
         return {**metrics, "score": selection_score(metrics)}
