@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from cytoray.workflows.scoring import EvaluationResult as EvaluationResult
     from cytoray.workflows.scoring import evaluate as evaluate
     from cytoray.workflows.training import train as train
+    from cytoray.workflows.tuning import tune as tune
+    from cytoray.workflows.winner import TuningResult as TuningResult
 
 __version__ = VERSION
 
@@ -25,6 +27,8 @@ __version__ = VERSION
 _MODULES = {
     "train": "workflows.training",
     "TrainingResult": "workflows.publishing",
+    "tune": "workflows.tuning",
+    "TuningResult": "workflows.winner",
     "predict": "workflows.prediction",
     "PredictionResult": "workflows.prediction",
     "evaluate": "workflows.scoring",

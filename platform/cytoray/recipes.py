@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -27,9 +28,24 @@ Count = Annotated[int, Between(1)]
 Whole = Annotated[int, Between(0)]
 
 
+class _Loader(yaml.SafeLoader):
+    """PyYAML would keep the last of two entries of one name, and say nothing."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        names = [str(key.value).casefold() for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if names[index] in names[:index]:
+                raise yaml.YAMLError(f"line {key.start_mark.line + 1} repeats {key.value}. Keep one.")
+        return super().construct_mapping(node, deep)
+
+
+def is_recipe_file(recipe: str) -> bool:
+    return recipe.lower().endswith((".yaml", ".yml"))
+
+
 def parse_yaml(text: str, source: str) -> Any:
     try:
-        return yaml.safe_load(text)
+        return yaml.load(text, _Loader)
     except yaml.YAMLError as error:
         raise UserError(f"{source} is not valid YAML: {error}") from error
 
@@ -53,6 +69,11 @@ def flatten(recipe: Any, prefix: str = "") -> dict[str, Any]:
         nested = dataclasses.is_dataclass(value)
         flat.update(flatten(value, f"{prefix}{field.name}.") if nested else {prefix + field.name: value})
     return flat
+
+
+def plain_settings(recipe: Any) -> dict[str, Any]:
+    """Every setting under its dotted name, as JSON and YAML hold it."""
+    return json.loads(json.dumps(flatten(recipe)))
 
 
 def override(recipe: T, changes: Mapping[str, Any], prefix: str = "") -> T:

@@ -15,7 +15,7 @@ from cytoray.recipes import parse_settings
 from cytoray.workflows.progress import Display
 
 _STYLE: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
-app = typer.Typer(help="Train and run cervical cytology models on Ray.", no_args_is_help=True, **_STYLE)
+app = typer.Typer(help="Train, tune and run cervical cytology models on Ray.", no_args_is_help=True, **_STYLE)
 registry = typer.Typer(**_STYLE)
 
 
@@ -27,32 +27,41 @@ Model = Annotated[str, typer.Argument(metavar="MODEL", help="An MLflow URI, such
 Hierarchy = Annotated[str | None, _option("NAME|FILE", "bethesda, herlev, sipakmed, or a table of your classes.")]
 GroupBy = Annotated[str | None, _option("REGEX", "Finds the patient or slide in an image's path.")]
 Scale = Annotated[float | None, _option("NUMBER", "The images' µm per pixel.")]
+Data = Annotated[str | None, _option("URI", "CRIC, COCO or Pascal VOC data. Default: synthetic smears.")]
+Settings = Annotated[list[str] | None, _option("KEY=VALUE", "Change a setting. Repeatable.", "--set")]
+Seed = Annotated[int, _option("N", "Of training. The split does not depend on it.")]
+Name = Annotated[str | None, _option("MODEL_NAME", "In the registry. Default: the method's.")]
+Out = Annotated[str | None, _option("DIR", "For the report. Default: under runs/ in the storage.")]
+Storage = Annotated[str | None, _option("URI", "For splits, tiles, stages and studies. Default: CYTORAY_HOME.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def _loaded(workflow: str) -> Callable[..., Any]:
+    with Display() as display:
+        display.doing("Loading PyTorch, Ray and MLflow")
+        return getattr(cytoray, workflow)
 
 
 def _training_command(method: str) -> Callable[..., None]:
     def command(
-        data: Annotated[str | None, _option("URI", "CRIC, COCO or Pascal VOC data. Default: synthetic smears.")] = None,
+        data: Data = None,
         recipe: Annotated[
             str | None,
             _option("NAME|FILE", "quick, best, large, paper or a YAML file. Default: large with GPUs, else quick."),
         ] = None,
-        settings: Annotated[list[str] | None, _option("KEY=VALUE", "Change a setting. Repeatable.", "--set")] = None,
+        settings: Settings = None,
         workers: Annotated[int | None, _option("N", "Default: one per GPU, else one per node or eight cores.")] = None,
-        seed: Annotated[int, _option("N", "Of training. The split does not depend on it.")] = 0,
-        name: Annotated[str | None, _option("MODEL_NAME", "In the registry. Default: the method's.")] = None,
-        out: Annotated[str | None, _option("DIR", "For the report. Default: under runs/ in the storage.")] = None,
-        storage: Annotated[str | None, _option("URI", "For splits, tiles and stages. Default: CYTORAY_HOME.")] = None,
+        seed: Seed = 0,
+        name: Name = None,
+        out: Out = None,
+        storage: Storage = None,
         hierarchy: Hierarchy = None,
         group_by: GroupBy = None,
         mpp: Scale = None,
     ) -> None:
         changes = parse_settings(settings or [])
-        with Display() as display:
-            display.doing("Loading PyTorch, Ray and MLflow")
-            train = cytoray.train
         results.show_training(
-            train(
+            _loaded("train")(
                 method, data, recipe=recipe, settings=changes, workers=workers, seed=seed, name=name, out=out,
                 storage=storage, hierarchy=hierarchy, group_by=group_by, mpp=mpp,
             )
@@ -63,6 +72,37 @@ def _training_command(method: str) -> Callable[..., None]:
 
 for _method, _summary in METHODS.items():
     app.command(_method, help=_summary)(_training_command(_method))
+
+
+@app.command()
+def tune(
+    space: Annotated[str, typer.Argument(metavar="SPACE", help="A YAML file, or a shipped one like pgcc_thresholds.")],
+    data: Data = None,
+    trials: Annotated[int | None, _option("N", "In all, earlier runs included. Default: the space's budget.")] = None,
+    time: Annotated[str | None, _option("8h", "After which no trial starts. Default: the space's budget.")] = None,
+    recipe: Annotated[str | None, _option("NAME|FILE", "The base recipe. Default: the space's.")] = None,
+    settings: Settings = None,
+    concurrent: Annotated[int | None, _option("N", "Trials at a time. Default: as many as fit.")] = None,
+    workers: Annotated[int, _option("N", "Of each trial. Default: 1.")] = 1,
+    gpus: Annotated[float | None, _option("SHARE", "Of a GPU for each worker, such as 0.25; 0 for none.")] = None,
+    reuse: Annotated[bool, typer.Option(help="Share stages and frozen features between trials.")] = True,
+    seed: Seed = 0,
+    name: Name = None,
+    out: Out = None,
+    storage: Storage = None,
+    hierarchy: Hierarchy = None,
+    group_by: GroupBy = None,
+    mpp: Scale = None,
+) -> None:
+    """Search for the best recipe and register its model. The same command carries on or extends a campaign."""
+    changes = parse_settings(settings or [])
+    results.show_tuning(
+        _loaded("tune")(
+            space, data, trials=trials, time=time, recipe=recipe, settings=changes, concurrent=concurrent,
+            workers=workers, gpus=gpus, reuse=reuse, seed=seed, name=name, out=out, storage=storage,
+            hierarchy=hierarchy, group_by=group_by, mpp=mpp,
+        )
+    )  # fmt: skip
 
 
 @app.command()

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from cytoray.errors import some
-from cytoray.reports.wording import result_lines
+from cytoray.reports.wording import result_lines, trial_counts, trial_settings
 
 if TYPE_CHECKING:
-    from cytoray import EvaluationResult, ModelVersion, PredictionResult, TrainingResult
+    from cytoray import EvaluationResult, ModelVersion, PredictionResult, TrainingResult, TuningResult
 
 
 def show_training(result: "TrainingResult") -> None:
@@ -17,6 +17,15 @@ def show_training(result: "TrainingResult") -> None:
     _print(_notes(metrics["notes"]), result_lines("Test", metrics["test"], metrics["synthetic"]))
     _print([f"Model:    {result.model}. {result.verdict}"])
     _print([f"Report:   {result.out}/report.html", f"Registry: {result.registry} (browse it with: cytoray ui)"])
+
+
+def show_tuning(result: "TuningResult") -> None:
+    summary, winner = result.summary, result.winner
+    _print(_notes(summary["notes"]), result_lines("The winner on test", summary["test"], summary["synthetic"]))
+    print(f"Winner:   trial {winner.number} of {trial_counts(summary['trials'])}: {trial_settings(winner.values)}")
+    _print([f"Verdict:  {result.verdict}", f"Model:    {result.model}. {summary['champion']}"])
+    _print([f"Recipe:   {result.recipe}", f"Report:   {result.out}/report.html"])
+    print(f"Registry: {result.registry} (browse it with: cytoray ui)")
 
 
 def show_evaluation(result: "EvaluationResult") -> None:

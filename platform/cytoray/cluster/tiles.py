@@ -13,11 +13,12 @@ from cytoray.errors import UserError
 
 
 def write_parts(parts: Sequence[Part]) -> None:
-    """One task per part, on any node."""
+    """One task per part, on any node. They reserve no CPU, since a campaign's trials may hold them all."""
     _quieten()
     try:
         items = ray.data.from_items([{"part": part} for part in parts], override_num_blocks=len(parts))
-        items.map(_write).materialize()
+        pool = ray.data.TaskPoolStrategy(size=max(1, int(ray.cluster_resources().get("CPU", 0))))
+        items.map(_write, num_cpus=0, compute=pool).materialize()
     except RayTaskError as error:
         raise first_user_error([error.cause]) or error from None
 

@@ -41,19 +41,19 @@ class _Backend(_TorchBackend):
             super().on_start(worker_group, backend_config)
         elif count > 1:
             backend = "nccl" if worker_group.get_resources_per_worker().get("GPU") else "gloo"
-            joined = (
-                worker_group.execute_single_async(r, _join, backend, backend_config, r, count) for r in range(count)
-            )
-            ray.get(list(joined))
+            place = f"file://{backend_config.file}"
+            ray.get([worker_group.execute_single_async(r, join_group, backend, place, r, count) for r in range(count)])
 
 
 def _node() -> str:
     return ray.get_runtime_context().get_node_id()
 
 
-def _join(backend: str, config: Rendezvous, rank: int, count: int) -> None:
-    loopback = socket.if_indextoname(1)
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", loopback)
-    os.environ.setdefault("NCCL_SOCKET_IFNAME", loopback)
-    Path(config.file).parent.mkdir(parents=True, exist_ok=True)  # This may not be the driver's node.
-    distributed.init_process_group(backend, f"file://{config.file}", timedelta(seconds=config.timeout_s), count, rank)
+def join_group(backend: str, place: str, rank: int, count: int) -> None:
+    """`place` is a file:// URI for workers on one node, which then talk over loopback, or else tcp://."""
+    if place.startswith("file://"):
+        loopback = socket.if_indextoname(1)
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", loopback)
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", loopback)
+        Path(place.removeprefix("file://")).parent.mkdir(parents=True, exist_ok=True)  # The driver may be elsewhere.
+    distributed.init_process_group(backend, place, timedelta(seconds=TorchConfig.timeout_s), count, rank)

@@ -39,8 +39,8 @@ def run_on_workers(work: Callable[[Feed, Reporter], T], store: TileStore, worker
             train_loop_config={"job": ray.put((work, store, workers.threads)), "messages": messages},
             scaling_config=ray.train.ScalingConfig(
                 num_workers=workers.count,
-                use_gpu=workers.gpu,
-                resources_per_worker={"CPU": workers.cpus, "GPU": int(workers.gpu)},
+                use_gpu=bool(workers.gpus),
+                resources_per_worker={"CPU": workers.cpus, "GPU": workers.gpus},
             ),
             run_config=ray.train.RunConfig(name=f"cytoray-{uuid.uuid4().hex[:12]}", storage_path=folder),
         )
@@ -60,6 +60,15 @@ def run_on_workers(work: Callable[[Feed, Reporter], T], store: TileStore, worker
     return relayed.result()
 
 
+def worker_feed(store: TileStore, device: torch.device, threads: int) -> Feed:
+    """Also readies the calling thread to train on the device."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)  # Collectives on objects use the current device.
+    torch.set_num_threads(threads)
+    tune_process(device)
+    return Feed(store, device, partial(read_shard, readers=max(1, threads // 2)))
+
+
 def _relay(messages: Queue, report: Reporter) -> Any:
     while isinstance(message := pickle.loads(messages.get()), Progress):
         report(message)
@@ -68,14 +77,9 @@ def _relay(messages: Queue, report: Reporter) -> Any:
 
 def _work(config: dict[str, Any]) -> None:
     work, store, threads = ray.get(config["job"])
-    device = get_device()
-    if device.type == "cuda":
-        torch.cuda.set_device(device)  # Collectives on objects use the current device.
-    torch.set_num_threads(threads)
-    tune_process(device)
 
     def send(message: Any) -> None:
         if collectives.rank() == 0:
             config["messages"].put(pickle.dumps(message))  # As bytes, or the queue would import torch to hold it.
 
-    send(work(Feed(store, device, partial(read_shard, readers=max(1, threads // 2))), send))
+    send(work(worker_feed(store, get_device(), threads), send))

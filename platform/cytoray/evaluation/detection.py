@@ -145,6 +145,13 @@ class Evaluation:
             "false_per_image": (flagged.sum() - true) / weights.sum(),
         }
 
+    def overall(self, threshold: float, weights: np.ndarray | None = None) -> dict[str, float]:
+        """Every figure that is not by class."""
+        weights = np.ones(len(self.samples)) if weights is None else weights
+        headline = self.headline(weights)
+        flagging = {name: float(value) for name, value in self._flagging(threshold, weights).items()}
+        return {"score": selection_score(headline), **headline, **flagging}
+
     def summary(self, threshold: float) -> dict[str, Any]:
         """Everything that `metrics.json` holds about one set of images. An undefined value is None."""
 

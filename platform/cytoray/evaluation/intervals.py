@@ -1,11 +1,14 @@
 """Intervals and paired tests that respect groups."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from scipy.special import bdtr, betaincinv
 
 RESAMPLES = 500
+Measure = Callable[[np.ndarray | None], dict[str, float]]
+"""A model's metrics, given how often each item counts, or None for once each."""
 
 
 def bootstrap(statistic: Callable[[np.ndarray], np.ndarray], groups: Sequence[str]) -> np.ndarray:
@@ -23,6 +26,28 @@ def bootstrap(statistic: Callable[[np.ndarray], np.ndarray], groups: Sequence[st
     if defined.any():
         intervals[defined] = np.nanpercentile(values[:, defined], [2.5, 97.5], axis=0).T
     return intervals
+
+
+def paired_differences(first: Measure, second: Measure, groups: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Per metric, both values, first minus second, and its interval from drawing the same groups for both."""
+    ours, theirs = first(None), second(None)
+
+    def difference(weights: np.ndarray | None) -> np.ndarray:
+        return np.subtract(list(first(weights).values()), list(second(weights).values()))
+
+    return {
+        name: {
+            "first": _defined(ours[name]),
+            "second": _defined(theirs[name]),
+            "difference": _defined(ours[name] - theirs[name]),
+            "interval": None if np.isnan(interval).any() else interval.tolist(),
+        }
+        for name, interval in zip(ours, bootstrap(difference, groups), strict=True)
+    }
+
+
+def _defined(value: float) -> float | None:
+    return None if np.isnan(value) else float(value)
 
 
 def exact_share(successes: int, trials: int) -> tuple[float, float]:

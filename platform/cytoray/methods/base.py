@@ -45,10 +45,27 @@ class Plan:
     stages: Sequence[Stage]
     network: dict[str, Any]
     """JSON from which the method's `load` builds the trained network."""
+    start_settings: Any
+    """The part of the recipe that decides the starting weights."""
     facts: dict[str, Any] = field(default_factory=dict)
     """For `metrics.json`."""
     files: dict[str, bytes] = field(default_factory=dict)
     """Written beside the report."""
+
+    @property
+    def batch_size(self) -> int:
+        """The smallest of any stage, and so the most workers that can share it."""
+        return min(stage.schedule.batch_size for stage in self.stages)
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A validation metric that a campaign may pursue."""
+
+    sign: Literal[1, -1] = 1
+    """-1 if lower is better."""
+    only_after: str | None = None
+    """If a useless model would win by this metric alone: one that may go before it."""
 
 
 @dataclass(frozen=True)
@@ -61,3 +78,7 @@ class Method:
     load: Callable[[dict[str, Any], Weights, torch.device], Detector]
     remarks: Callable[[Sequence[StageResult]], list[str]]
     """What the user should know about how training went."""
+    objectives: Mapping[str, Objective]
+    """The first is a campaign's default."""
+    fixed: tuple[str, ...] = ()
+    """Settings that define the task, and that a campaign may therefore not vary."""

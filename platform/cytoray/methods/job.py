@@ -1,10 +1,12 @@
 """All that the workers do in a training job. It needs no Ray, so a test or a benchmark can run it as it is."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from cytoray.data.samples import Dataset, Sample, Split
-from cytoray.evaluation.detection import Detections
+from cytoray.evaluation.detection import Detections, Evaluation
+from cytoray.evaluation.intervals import Measure
 from cytoray.methods import get_method
 from cytoray.methods.base import Method, Plan, Recipe
 from cytoray.methods.detection import detect_split
@@ -59,3 +61,16 @@ class Job:
         with autocast(feed.device, precision), feed.memo.frozen_at(weights[-2] if len(weights) > 1 else None):
             found = {split: detect_split(detector, feed, split, samples) for split, samples in self.held_out.items()}
         return Trained(stages, precision, found)
+
+    def evaluate(self, trained: Trained) -> tuple[dict[Split, Evaluation], float]:
+        """Each split that was scored, and the operating point, which is chosen on validation."""
+        scored = {
+            split: Evaluation.of(self.held_out[split], self.plan.classes, found)
+            for split, found in trained.found.items()
+        }
+        wanted = self.recipe.operating
+        return scored, scored["val"].threshold_for(wanted.sensitivity, wanted.most_false_per_image)
+
+    def measure(self, trained: Trained, split: Split) -> Measure:
+        scored, threshold = self.evaluate(trained)
+        return partial(scored[split].overall, threshold)

@@ -15,7 +15,7 @@ COLOURS = ("#0072b2", "#009e73", "#e69f00", "#d55e00", "#cc79a7", "#56b4e9", "#7
 
 
 def precision_recall(evaluation: Evaluation, caption: str) -> bytes:
-    axes = _axes("Precision and recall at IoU 0.5", caption)
+    axes = new_axes("Precision and recall at IoU 0.5", caption)
     rankings = [("any class", evaluation.any_class, "black")]
     rankings += [
         (name, ranking, COLOURS[number % len(COLOURS)])
@@ -29,14 +29,14 @@ def precision_recall(evaluation: Evaluation, caption: str) -> bytes:
             lines += axes.step(
                 np.append(0, recall), np.append(envelope[:1] if len(recall) else 0, envelope), color=colour
             )
-            labels.append(f"{_plain(name)} ({ranking.cells.sum()})")
+            labels.append(f"{plain(name)} ({ranking.cells.sum()})")
     axes.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1), ylim=(0, 1.02))
     axes.legend(lines, labels, title="Cells", loc="upper left", bbox_to_anchor=(1, 1), fontsize="small", frameon=False)
-    return _png(axes)
+    return as_png(axes)
 
 
 def froc(evaluation: Evaluation, threshold: float, caption: str) -> bytes:
-    axes = _axes("FROC, for cells of any class", caption)
+    axes = new_axes("FROC, for cells of any class", caption)
     ranking = evaluation.any_class
     false = np.append(0, np.cumsum(ranking.matches[0] < 0) / len(evaluation.samples))
     sensitivity = np.append(0, ranking.curve()[0][0])
@@ -48,27 +48,27 @@ def froc(evaluation: Evaluation, threshold: float, caption: str) -> bytes:
     axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     axes.set(xlabel="False alarms per image", ylabel="Sensitivity", xlim=(0, None), ylim=(0, 1.02))
     axes.legend(loc="lower right", frameon=False)
-    return _png(axes)
+    return as_png(axes)
 
 
 def confusion(matrix: np.ndarray, classes: Sequence[str], caption: str) -> bytes:
-    axes = _axes("Flagged cells against annotations", caption)
+    axes = new_axes("Flagged cells against annotations", caption)
     shares = matrix / matrix.sum(1, keepdims=True).clip(1)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     axes.grid(False)
     for row, column in list(np.ndindex(matrix.shape))[:-1]:
         colour = "white" if shares[row, column] > 0.6 else "black"
         axes.text(column, row, str(matrix[row, column]), ha="center", va="center", color=colour)
-    names = [_plain(name) for name in classes]
+    names = [plain(name) for name in classes]
     axes.set_xticks(range(len(matrix)), [*names, "missed"], rotation=30, ha="right")
     axes.set_yticks(range(len(matrix)), [*names, "false alarm"])
     axes.set(xlabel="Flagged as", ylabel="Annotated as")
-    return _png(axes)
+    return as_png(axes)
 
 
 def curves(history: Sequence[Progress], metrics: Mapping[str, str], title: str, caption: str) -> bytes:
     """The stages side by side on one axis of steps. `metrics` maps each to its name in the legend."""
-    axes = _axes(title, caption)
+    axes = new_axes(title, caption)
     points = defaultdict(list)
     offsets: dict[str, int] = {}
     end = 0
@@ -85,25 +85,25 @@ def curves(history: Sequence[Progress], metrics: Mapping[str, str], title: str, 
         axes.text(offset, 0.02, f" {stage}", transform=axes.get_xaxis_transform(), color="grey")
     axes.set(xlabel="Step", ylim=(0, None))
     axes.figure.legend(loc="outside lower center", ncols=len(metrics), frameon=False)
-    return _png(axes)
+    return as_png(axes)
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     """Matplotlib would read text between dollar signs as a formula."""
     return text.replace("$", r"\$")
 
 
-def _axes(title: str, caption: str) -> Axes:
-    figure = Figure((6, 4), layout="constrained")
+def new_axes(title: str, caption: str, inches: tuple[float, float] = (6, 4)) -> Axes:
+    figure = Figure(inches, layout="constrained")
     figure.suptitle(title, fontweight="bold")
     axes = figure.subplots()
-    axes.set_title(_plain(caption), fontsize="small")
+    axes.set_title(plain(caption), fontsize="small")
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
     return axes
 
 
-def _png(axes: Axes) -> bytes:
+def as_png(axes: Axes) -> bytes:
     content = io.BytesIO()
     axes.figure.figure.savefig(content, format="png", dpi=110)
     return content.getvalue()

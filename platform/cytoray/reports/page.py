@@ -31,13 +31,15 @@ def report_files(
         evaluation.samples[image].name: pictures.draw_findings(evaluation, image, threshold, synthetic)
         for image in pictures.choose_images(evaluation, threshold)
     }
-    environment = Environment(loader=PackageLoader("cytoray.reports", "."), autoescape=True)
-    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    page = environment.get_template("report.html").render(
-        title=title, metrics=metrics, split=split, charts=charts, pictures=shown, wording=wording
-    )
     return {
-        "report.html": page.encode(),
+        "report.html": render("report.html", title=title, metrics=metrics, split=split, charts=charts, pictures=shown),
         **{f"figures/{name}.png": chart for name, chart in charts.items()},
         **{f"figures/detections-{number}.jpg": picture for number, picture in enumerate(shown.values(), start=1)},
     }
+
+
+def render(template: str, **values: Any) -> bytes:
+    environment = Environment(loader=PackageLoader("cytoray.reports", "."), autoescape=True)
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    environment.filters["metric_name"] = wording.metric_name
+    return environment.get_template(template).render(wording=wording, **values).encode()

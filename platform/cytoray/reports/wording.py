@@ -1,10 +1,12 @@
 """Results in words, the same in the terminal, the report and the registry."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
 SYNTHETIC = "SYNTHETIC DATA: these figures show that the software runs, and say nothing about real smears."
 RESEARCH_USE = "For research use only. Not a medical device."
+REUSED = "Stages reused from an earlier run"
 _FEW_GROUPS = 10
 METRIC_NAMES = {
     "ap": "AP",
@@ -39,3 +41,56 @@ def few_groups(summary: Mapping[str, Any]) -> list[str]:
 def result_lines(title: str, summary: Mapping[str, Any], synthetic: bool) -> list[str]:
     figures = [f"  {name:<24}{with_interval(summary, metric)}" for metric, name in METRIC_NAMES.items()]
     return [SYNTHETIC] * synthetic + [f"{title}: {cases(summary)}, with 95 % intervals", *figures]
+
+
+def metric_name(metric: str) -> str:
+    return METRIC_NAMES.get(metric, metric.replace("_", " ").capitalize())
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    return "–" if value is None else f"{value:.{digits}f}"
+
+
+def setting(value: Any) -> str:
+    """As `--set` takes it."""
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def trial_settings(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={setting(value)}" for name, value in values.items()) or "the base recipe"
+
+
+def trial_counts(counts: Mapping[str, int]) -> str:
+    return (
+        f"{sum(counts.values())} trials ({', '.join(f'{count} {state}' for state, count in counts.items() if count)})"
+    )
+
+
+def difference(row: Mapping[str, Any]) -> str:
+    """Such as `+0.0120 (-0.0040 to +0.0310)`."""
+    if row["difference"] is None:
+        return "–"
+    spread = "no interval" if row["interval"] is None else " to ".join(f"{end:+.4f}" for end in row["interval"])
+    return f"{row['difference']:+.4f} ({spread})"
+
+
+def tuning_verdict(result: Mapping[str, Any], objective: str, sign: int, synthetic: bool) -> str:
+    opening = "On synthetic data: " * synthetic
+    if result["base_failure"]:
+        return f"{opening}The winner cannot be compared with the base recipe, which failed. {result['base_failure']}"
+    if not result["comparison"]:
+        return f"{opening}No trial beat the base recipe on validation. Keep it."
+    row = result["comparison"][objective]
+    worst, best = sorted(sign * end for end in row["interval"] or (-1, 1))
+    if result["test"]["groups"] < _FEW_GROUPS or row["interval"] is None:
+        claim = "The test split has too few groups to tell whether the winner beats the base recipe."
+    elif worst > 0:
+        claim = "The winner beats the base recipe by more than noise."
+    elif best < 0:
+        claim = "The winner is worse than the base recipe, by more than noise."
+    else:
+        claim = "The winner does not beat the base recipe by more than noise."
+    return (
+        f"{opening}{claim} {metric_name(objective)} on test is {number(row['first'])} against {number(row['second'])}, "
+        f"a difference of {difference(row)}, from {cases(result['test'])}."
+    )

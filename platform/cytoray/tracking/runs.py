@@ -6,7 +6,7 @@ import re
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from mlflow.entities import Metric, Param, RunTag
 
 from cytoray import storage
 from cytoray.tracking import server
+from cytoray.training.task import Progress
 from cytoray.version import VERSION
 
 
@@ -32,14 +33,17 @@ class Run:
         self.client.log_batch(self.id, tags=[RunTag(name, str(value)) for name, value in values.items()])
 
     def log_metrics(self, values: Mapping[str, float | None], step: int = 0) -> None:
-        """Leaves out undefined values."""
-        now = round(time.time() * 1000)
-        metrics = [
-            Metric(re.sub(r"[^\w\-/ ]", "_", name), value, now, step)
-            for name, value in values.items()
-            if value is not None and math.isfinite(value)
-        ]
-        self.client.log_batch(self.id, metrics=metrics)
+        self.client.log_batch(self.id, metrics=_metrics(values, step))
+
+    def log_progress(self, history: Iterable[Progress]) -> None:
+        metrics = [_metrics(entry.metrics, entry.step, f"{entry.stage}/") for entry in history]
+        self.client.log_batch(self.id, metrics=[metric for entry in metrics for metric in entry])
+
+    def logged_steps(self) -> set[tuple[str, int]]:
+        """The stage and step of each report of progress that the run holds."""
+        losses = [name for name in self.client.get_run(self.id).data.metrics if name.endswith("/loss")]
+        points = (point for name in losses for point in self.client.get_metric_history(self.id, name))
+        return {(point.key.removesuffix("/loss"), point.step) for point in points}
 
     def log_files(self, files: Mapping[str, bytes]) -> None:
         with tempfile.TemporaryDirectory() as folder:
@@ -49,14 +53,35 @@ class Run:
 
 
 @contextlib.contextmanager
-def start_run(client: MlflowClient, experiment: str, name: str) -> Iterator[Run]:
-    """The run ends as finished, or as failed if the block raises."""
+def start_run(
+    client: MlflowClient, experiment: str, name: str, tags: Mapping[str, Any], earlier: str | None = None
+) -> Iterator[Run]:
+    """The run ends as finished, or as failed if the block raises. `earlier` is a run to go on with."""
     with mlflow.start_run(
-        experiment_id=server.experiment(client, experiment), run_name=name, nested=bool(mlflow.active_run())
+        earlier,
+        server.experiment(client, experiment),
+        name,
+        nested=bool(mlflow.active_run()),
+        tags={tag: str(value) for tag, value in {"code.version": VERSION, **_commit(), **tags}.items()},
     ) as active:
-        run = Run(client, active.info.run_id)
-        run.log_tags({"code.version": VERSION, **_commit()})
+        yield Run(client, active.info.run_id)
+
+
+@contextlib.contextmanager
+def resume_run(run: Run) -> Iterator[Run]:
+    """MLflow logs a model only into the active run."""
+    with mlflow.start_run(run.id, nested=True):
         yield run
+
+
+def _metrics(values: Mapping[str, float | None], step: int, prefix: str = "") -> list[Metric]:
+    """Leaves out undefined values."""
+    now = round(time.time() * 1000)
+    return [
+        Metric(re.sub(r"[^\w\-/ ]", "_", prefix + name), value, now, step)
+        for name, value in values.items()
+        if value is not None and math.isfinite(value)
+    ]
 
 
 def _commit() -> dict[str, str]:

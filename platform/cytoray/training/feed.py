@@ -29,6 +29,10 @@ class Feed:
         self._kept: dict[Split, list[Batch]] = {}
         self.memo = Memo()
 
+    def of(self, store: TileStore) -> "Feed":
+        """The same worker's share of another store."""
+        return self if store == self.store else Feed(store, self.device, self._read)
+
     def chunks(self, split: Split, shuffle: random.Random | None = None) -> Iterator[Batch]:
         """One pass over the shard."""
         if split in self._kept:

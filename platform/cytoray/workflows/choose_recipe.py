@@ -11,7 +11,7 @@ import yaml
 from cytoray import storage
 from cytoray.errors import UserError, suggest
 from cytoray.methods.base import Method, Recipe
-from cytoray.recipes import override, parse_yaml
+from cytoray.recipes import is_recipe_file, override, parse_yaml
 
 
 def choose_recipe(
@@ -20,7 +20,7 @@ def choose_recipe(
     """`asked` is a name, or a YAML file of settings whose `base` names the recipe that they change."""
     name = base = asked
     changes: dict[str, Any] = {}
-    if asked and asked.lower().endswith((".yaml", ".yml")):
+    if asked and is_recipe_file(asked):
         changes = parse_yaml(storage.read_text(asked), asked) or {}
         if not isinstance(changes, dict):
             raise UserError(f"{asked} must hold settings as `name: value` lines.")

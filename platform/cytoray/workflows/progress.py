@@ -39,6 +39,7 @@ class Display:
 
     def say(self, line: str) -> None:
         self._console.print(line)
+        self._printed = time.monotonic()
 
     def doing(self, what: str) -> None:
         """Work of unknown length."""
@@ -51,13 +52,14 @@ class Display:
         """The time left follows from the pace since the first call."""
         now = time.monotonic()
         if self._first is None:
-            self._first, self._printed = (now, done), now
+            self._first = now, done
         started, before = self._first
         parts = [f"{done:,}/{total:,}", detail]
         if done > before:
             parts.append(f"{timedelta(seconds=round((now - started) * (total - done) / (done - before)))} left")
-        text = ", ".join(filter(None, parts))
-        self._bar.update(self._task, description=what, completed=done, total=total, detail=text)
-        if not self._live and now - self._printed >= _SECONDS_PER_LINE:
-            self._printed = now
-            self.say(f"{what}: {text}")
+        self.show(what, done / total, ", ".join(filter(None, parts)))
+
+    def show(self, what: str, share: float, detail: str) -> None:
+        self._bar.update(self._task, description=what, completed=share, total=1, detail=detail)
+        if not self._live and time.monotonic() - self._printed >= _SECONDS_PER_LINE:
+            self.say(f"{what}: {detail}")

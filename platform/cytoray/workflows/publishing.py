@@ -11,7 +11,7 @@ from cytoray import storage
 from cytoray.data.groups import identities
 from cytoray.data.samples import Dataset
 from cytoray.errors import UserError
-from cytoray.evaluation.detection import Detections, Evaluation
+from cytoray.evaluation.detection import Detections
 from cytoray.methods import get_method
 from cytoray.methods.job import Job, Trained
 from cytoray.methods.trained import WEIGHTS, Card
@@ -51,8 +51,8 @@ def publish(
     facts: dict[str, Any],
 ) -> TrainingResult:
     method, plan, wanted = get_method(job.method), job.plan, job.recipe.operating
-    val, test = (Evaluation.of(job.held_out[split], plan.classes, trained.found[split]) for split in ("val", "test"))
-    threshold = val.threshold_for(wanted.sensitivity, wanted.most_false_per_image)
+    scored, threshold = job.evaluate(trained)
+    val, test = scored["val"], scored["test"]
     metrics: dict[str, Any] = {
         "format": 1,
         "method": method.name,
@@ -79,7 +79,7 @@ def publish(
             f"{wanted.sensitivity:.0%} asked for within {wanted.most_false_per_image:g} false alarms per image."
         )
     if reused := [stage.name for stage in trained.stages if stage.reused]:
-        metrics["notes"].append(f"Stages reused from an earlier run: {', '.join(reused)}.")
+        metrics["notes"].append(f"{wording.REUSED}: {', '.join(reused)}.")
     trained_on, validated_on = (
         tuple(sorted({key for sample in dataset.part(split) for key in identities(sample)}))
         for split in ("train", "val")

@@ -13,7 +13,7 @@ from cytoray.data.tile_store import IGNORED
 from cytoray.data.tiling import Tiling, fit_tiling
 from cytoray.errors import UserError
 from cytoray.methods.backbones import starting_weights
-from cytoray.methods.base import Method, Plan
+from cytoray.methods.base import Method, Objective, Plan
 from cytoray.methods.detection import Detector
 from cytoray.methods.pgcc.cbcd import copy_probability
 from cytoray.methods.pgcc.groups import Group, assign_forms, form_groups
@@ -71,7 +71,7 @@ def plan(recipe: PGCCRecipe, dataset: Dataset) -> Plan:
         "balanced_cells": _balanced_counts(dataset, classes, tiling) if recipe.cbcd else None,
     }
     network = {"architecture": dataclasses.asdict(whole), "predict": dataclasses.asdict(recipe.predict)}
-    return Plan(classes, tiling, stages, network, facts, {"cell_groups.csv": group_table})
+    return Plan(classes, tiling, stages, network, recipe.backbone, facts, {"cell_groups.csv": group_table})
 
 
 def load(network: dict[str, Any], weights: Weights, device: torch.device) -> Detector:
@@ -147,4 +147,10 @@ METHOD = Method(
     starting_weights=lambda recipe, seed: starting_weights(recipe.backbone, seed),
     load=load,
     remarks=remarks,
+    objectives={
+        **dict.fromkeys(("score", "ap", "ap50", "ar", "ap50_any", "sensitivity"), Objective()),
+        "precision": Objective(only_after="sensitivity"),
+        "false_per_image": Objective(-1, only_after="sensitivity"),
+    },
+    fixed=("classes", "group_table"),
 )

@@ -1,0 +1,81 @@
+"""What training and tuning both do before either needs Ray."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from cytoray.cluster.connection import cluster_exists, connected
+from cytoray.cluster.workers import node_resources
+from cytoray.data.dataset import open_dataset
+from cytoray.data.samples import Dataset
+from cytoray.data.splits import assign_splits
+from cytoray.data.synthetic import ensure_smears
+from cytoray.errors import UserError
+from cytoray.methods.base import Plan
+from cytoray.methods.job import Job
+from cytoray.methods.trained import check_mpp
+from cytoray.tracking import registry
+from cytoray.workflows.progress import Display
+
+
+def has_gpus(stack: contextlib.ExitStack) -> bool:
+    """Joins the cluster, if there is one, for as long as the stack lasts."""
+    if not cluster_exists():
+        return torch.cuda.is_available()
+    stack.enter_context(connected())
+    return any(node.get("GPU") for node in node_resources())
+
+
+def check_options(name: str | None, seed: int, mpp: float | None) -> None:
+    if name is not None:
+        registry.check_name(name)
+    if not 0 <= seed < 2**32:
+        raise UserError(f"--seed must be from 0 to {2**32 - 1}.")
+    if mpp is not None:
+        check_mpp(mpp)
+
+
+def check_workers(workers: int | None, plan: Plan) -> None:
+    if workers is not None and not 1 <= workers <= plan.batch_size:
+        raise UserError(
+            f"--workers must be from 1 to the batch size, {plan.batch_size}. Change it, or raise batch_size."
+        )
+
+
+def split_data(
+    data: str | Path | None, root: str, hierarchy: str | None, group_by: str | None, mpp: float | None, display: Display
+) -> Dataset:
+    display.doing("Drawing synthetic smears" if data is None else "Reading the data")
+    dataset = open_dataset(ensure_smears(f"{root}/synthetic") if data is None else str(data), hierarchy, group_by)
+    dataset.mpp = mpp or dataset.mpp
+    assign_splits(dataset, f"{root}/splits")
+    return dataset
+
+
+def describe(dataset: Dataset, display: Display) -> None:
+    counts = dataset.describe()
+    splits = ", ".join(f"{part['images']} {split}" for split, part in counts["splits"].items())
+    kind = "synthetic images" if dataset.synthetic else "images"
+    display.say(f"{counts['images']:,} {kind} in {counts['groups']:,} groups ({splits}), {counts['objects']:,} cells")
+    for note in dataset.notes:
+        display.say(f"Note: {note}")
+
+
+def default_name(method: str, dataset: Dataset) -> str:
+    return f"{method}-synthetic" if dataset.synthetic else method
+
+
+def short_name(dataset: Dataset) -> str:
+    return "synthetic" if dataset.synthetic else dataset.uri.rpartition("/")[2]
+
+
+def run_tags(job: Job, dataset: Dataset) -> dict[str, Any]:
+    return {
+        "method": job.method,
+        "code.hash": job.source,
+        "synthetic": dataset.synthetic,
+        "data.uri": dataset.uri,
+        "data.fingerprint": dataset.fingerprint(),
+    }

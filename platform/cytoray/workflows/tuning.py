@@ -1,0 +1,170 @@
+"""A tuning campaign: a search space in, a registered winner and a page out."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from cytoray import storage as files
+from cytoray.cluster.campaign import run_trials
+from cytoray.cluster.connection import connected
+from cytoray.cluster.tiles import write_parts
+from cytoray.cluster.workers import node_resources, size_trials
+from cytoray.data.tile_store import build_store
+from cytoray.errors import UserError
+from cytoray.methods import get_method
+from cytoray.recipes import is_recipe_file, override, plain_settings
+from cytoray.tracking import server
+from cytoray.tracking.campaign import campaign_runs
+from cytoray.tuning.parameters import Choice
+from cytoray.tuning.sampling import propose
+from cytoray.tuning.search import Search, Unfit
+from cytoray.tuning.space import Budget, Space, read_space
+from cytoray.tuning.study import Header, Study, Trial
+from cytoray.tuning.work import Planner, TrialWork
+from cytoray.workflows import inputs
+from cytoray.workflows.choose_recipe import choose_recipe
+from cytoray.workflows.output import output_folder
+from cytoray.workflows.progress import Display
+from cytoray.workflows.trial_display import TrialDisplay
+from cytoray.workflows.winner import Ending, TuningResult
+
+
+def tune(
+    space: str | Path,
+    data: str | Path | None = None,
+    *,
+    trials: int | None = None,
+    time: str | None = None,
+    recipe: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    concurrent: int | None = None,
+    workers: int = 1,
+    gpus: float | None = None,
+    reuse: bool = True,
+    seed: int = 0,
+    name: str | None = None,
+    out: str | Path | None = None,
+    storage: str | Path | None = None,
+    hierarchy: str | None = None,
+    group_by: str | None = None,
+    mpp: float | None = None,
+    quiet: bool = False,
+) -> TuningResult:
+    """Runs a campaign, or carries on with it, and registers its winner. The arguments are the command's options."""
+    with Display(quiet) as display, contextlib.ExitStack() as stack:
+        searched = read_space(str(space))
+        searched = dataclasses.replace(searched, recipe=recipe or searched.recipe)
+        budget = _budget(searched, trials, time)
+        _check_resources(concurrent, gpus)
+        inputs.check_options(name, seed, mpp)
+        method, changes = get_method(searched.method), searched.settings | dict(settings or {})
+        on_gpus = partial(inputs.has_gpus, stack) if gpus is None else lambda: gpus > 0
+        recipe_name, base = choose_recipe(method, searched.recipe, changes, on_gpus)
+        root = output_folder(files.home() if storage is None else storage)
+        folder = None if out is None else output_folder(out)
+
+        dataset = inputs.split_data(data, root, hierarchy, group_by, mpp, display)
+        first_plan = method.plan(base, dataset)
+        inputs.check_workers(workers, first_plan)
+        inputs.describe(dataset, display)
+        name = name or inputs.default_name(method.name, dataset)
+        definition = _definition(searched, changes) | {"seed": seed, "reuse": reuse, "data": dataset.fingerprint()}
+        place = f"{root}/studies/{name}/{searched.name}-{files.digest(definition)[:10]}"
+        stack.enter_context(_alone(place))
+        objectives = {objective: method.objectives[objective] for objective in searched.objectives}
+        study = Study(place, Header(definition, recipe_name, plain_settings(base)), objectives)
+
+        display.doing("Fetching the starting weights")
+        cut = partial(build_store, dataset, root=f"{root}/tiles", write=write_parts)
+        apart = None if reuse else f"{place}/stages"
+        planner = Planner(method, override(base, study.header.base), dataset, seed, root, cut, apart)
+        base_job = planner.job({})
+        _try_choices(searched, planner)
+        client = server.connect()
+
+        def prepare(trial: Trial) -> TrialWork:
+            try:
+                job = planner.job(trial.values, trial.number)
+                inputs.check_workers(workers, job.plan)
+            except UserError as error:
+                raise Unfit(str(error)) from error
+            return planner.work(job)
+
+        display.doing("Starting Ray")
+        stack.enter_context(connected())
+        slots, team = size_trials(node_resources(), workers, concurrent, gpus)
+        display.say(f"{method.title}, base recipe {study.header.recipe_name}; {slots} at a time, each on {team}")
+        title = f"{searched.name} on {inputs.short_name(dataset)}"
+        runs = stack.enter_context(campaign_runs(client, name, title, study, inputs.run_tags(base_job, dataset)))
+        runs.parent.log_parameters({"space": searched.name, "recipe": study.header.recipe_name, "seed": seed})
+        runs.parent.log_parameters({"objective": ", ".join(objectives), "searched": ", ".join(searched.fields)})
+
+        paper = plain_settings(method.recipes["paper"])
+        listeners = runs, TrialDisplay(display, study, budget)
+        search = Search(
+            study, budget, slots, partial(propose, study, searched.parameters, paper, seed), prepare, listeners
+        )
+        ending = Ending(
+            study, searched, planner, dataset, runs, folder or f"{root}/runs/{name}-{runs.parent.id[:8]}", display
+        )
+        if not (search.over and ending.judged):
+            display.doing("Cutting tiles")
+            planner.store(base_job)
+            display.doing("Starting the workers")
+            if trained := run_trials(search, ending.work, team, slots, reuse):
+                ending.register(trained, name, str(team), first_plan.files)
+        return ending.report()
+
+
+def _budget(space: Space, trials: int | None, time: str | None) -> Budget:
+    budget = space.budget if trials is None and time is None else Budget.of(trials, time)
+    if budget == Budget():
+        raise UserError(f"{space.name} has no budget. Pass --trials or --time, or add `budget: {{trials: 30}}`.")
+    return budget
+
+
+def _check_resources(concurrent: int | None, gpus: float | None) -> None:
+    if concurrent is not None and not 1 <= concurrent <= 1000:
+        raise UserError("--concurrent must be from 1 to 1000.")
+    if gpus is not None and not (gpus == 0 or 0.01 <= gpus <= 1):
+        raise UserError("--gpus is each worker's share of a GPU: 0, or from 0.01 to 1. For several, add --workers.")
+
+
+def _definition(space: Space, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """All that makes a study the same study. The budget and the hardware do not."""
+    recipe = files.read_text(space.recipe) if space.recipe and is_recipe_file(space.recipe) else space.recipe
+    parameters = [dataclasses.asdict(parameter) for parameter in space.parameters]
+    return {
+        "method": space.method,
+        "recipe": recipe,
+        "settings": dict(changes),
+        "objectives": space.objectives,
+        "parameters": parameters,
+    }
+
+
+@contextlib.contextmanager
+def _alone(study: str) -> Iterator[None]:
+    """The system frees the lock when its holder dies."""
+    try:
+        lock = FileLock(files.home() / "locks" / f"{files.digest(study)}.lock").acquire(blocking=False)
+    except Timeout:
+        raise UserError("This campaign is already running. Wait for it, or pass another --name.") from None
+    with lock:
+        yield
+
+
+def _try_choices(space: Space, planner: Planner) -> None:
+    """So that a misspelt backbone is refused now, and not after hours."""
+    for parameter in space.parameters:
+        for option in parameter.options if isinstance(parameter, Choice) else ():
+            values = {name: wanted[0] for name, wanted in parameter.when.items()} | {parameter.fields[0]: option}
+            try:
+                planner.job(values)
+            except UserError as error:
+                raise UserError(f"{space.name}: with {parameter.fields[0]} = {option}: {error}") from error
