@@ -56,7 +56,7 @@ class Run:
 def start_run(
     client: MlflowClient, experiment: str, name: str, tags: Mapping[str, Any], earlier: str | None = None
 ) -> Iterator[Run]:
-    """The run ends as finished, or as failed if the block raises. `earlier` is a run to go on with."""
+    """The run ends as finished, failed or, after Ctrl-C, killed. `earlier` is a run to go on with."""
     with mlflow.start_run(
         earlier,
         server.experiment(client, experiment),
@@ -64,7 +64,11 @@ def start_run(
         nested=bool(mlflow.active_run()),
         tags={tag: str(value) for tag, value in {"code.version": VERSION, **_commit(), **tags}.items()},
     ) as active:
-        yield Run(client, active.info.run_id)
+        try:
+            yield Run(client, active.info.run_id)
+        except KeyboardInterrupt:
+            mlflow.end_run("KILLED")
+            raise
 
 
 @contextlib.contextmanager

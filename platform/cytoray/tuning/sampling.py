@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
@@ -15,29 +16,44 @@ from cytoray.tuning.study import Study, Trial
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
+_REDRAWS = 500
 
-def propose(study: Study, parameters: Sequence[Parameter], paper: Values, seed: int) -> Trial:
-    """Depends only on the stored trials, so a resumed campaign draws what an unbroken one would."""
+
+def propose(study: Study, parameters: Sequence[Parameter], paper: Values, seed: int) -> Trial | None:
+    """None if the space holds nothing untried.
+
+    Depends only on the stored trials, so a resumed campaign draws what an unbroken one would.
+    """
     number, base = len(study.trials) + 1, study.header.base
     if number == 2 and not study.is_base(study.trials[0]):
         return Trial(number, {}, "base")
     sampler_seed = int(np.random.SeedSequence([seed, number]).generate_state(1)[0])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-        sampler = optuna.samplers.TPESampler(seed=sampler_seed, multivariate=True, group=True, constant_liar=True)
-    asked = _as_optuna(study, parameters, sampler).ask()
+        guided = _as_optuna(study, parameters, TPESampler(seed=sampler_seed, multivariate=True, group=True))
+    if number == 1:
+        return Trial(number, _values(guided.ask(), parameters, [paper, base]), "paper")
+    tried = [base | trial.values for trial in study.trials]
+    # Among choices, TPE returns to the best point, whose result is known.
+    for source in (guided, *[optuna.create_study(sampler=RandomSampler(sampler_seed))] * _REDRAWS):
+        if base | (values := _values(source.ask(), parameters, [])) not in tried:
+            return Trial(number, values)
+    return None
+
+
+def _values(asked: optuna.Trial, parameters: Sequence[Parameter], preferred: Sequence[Values]) -> Values:
     values: Values = {}
     for parameter in parameters:
         if not parameter.applies(values):
             continue
-        if known := [given for given in (paper, base) if number == 1 and parameter.point(given)]:
-            values |= {name: known[0][name] for name in parameter.fields}
+        if known := next(filter(parameter.point, preferred), None):
+            values |= {name: known[name] for name in parameter.fields}
         else:
             values |= parameter.values({name: _draw(asked, name, axis) for name, axis in parameter.axes().items()})
-    return Trial(number, values, "paper" if number == 1 else "sampler")
+    return values
 
 
-def _as_optuna(study: Study, parameters: Sequence[Parameter], sampler: optuna.samplers.BaseSampler) -> optuna.Study:
+def _as_optuna(study: Study, parameters: Sequence[Parameter], sampler: BaseSampler) -> optuna.Study:
     signs = {1: StudyDirection.MAXIMIZE, -1: StudyDirection.MINIMIZE}
     directions = [signs[objective.sign] for objective in study.objectives.values()]
     mirror = optuna.create_study(directions=directions, sampler=sampler)

@@ -39,7 +39,7 @@ class Search:
         study: Study,
         budget: Budget,
         slots: int,
-        propose: Callable[[], Trial],
+        propose: Callable[[], Trial | None],
         prepare: Callable[[Trial], TrialWork],
         listeners: Sequence[Listener] = (),
     ) -> None:
@@ -49,6 +49,7 @@ class Search:
         self._waiting: list[_Claim] = []
         self._running: dict[int, _Claim] = {}
         self._stored_stages: set[str] = set()
+        self.exhausted = False
         self._began = time.monotonic() - study.header.seconds
 
     @property
@@ -68,7 +69,12 @@ class Search:
                 return claim.trial.number, claim.work
             if len(self._waiting) + len(self._running) >= self._slots or not (self._interrupted or self._has_budget()):
                 break
-            self._queue(self._interrupted.pop(0) if self._interrupted else self._study.add(self._propose()))
+            if self._interrupted:
+                self._queue(self._interrupted.pop(0))
+            elif trial := self._propose():
+                self._queue(self._study.add(trial))
+            else:
+                self.exhausted = True
         return None
 
     def progress(self, number: int, history: Sequence[Progress]) -> bool:
@@ -103,7 +109,7 @@ class Search:
     def _has_budget(self) -> bool:
         trials, seconds = self._budget.trials, self._budget.seconds
         in_time = seconds is None or self._study.header.seconds < seconds
-        return in_time and (trials is None or len(self._study.trials) < trials)
+        return in_time and not self.exhausted and (trials is None or len(self._study.trials) < trials)
 
     def _queue(self, trial: Trial) -> None:
         try:

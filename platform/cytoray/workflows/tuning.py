@@ -118,6 +118,8 @@ def tune(
             display.doing("Starting the workers")
             if trained := run_trials(search, ending.work, team, slots, reuse):
                 ending.register(trained, name, str(team), first_plan.files)
+        if search.exhausted:
+            display.say(f"The space holds only {len(study.trials)} different recipes, and each has been tried.")
         return ending.report()
 
 
