@@ -113,7 +113,7 @@ def test_after_a_kill_there_is_one_parent_run_and_one_closed_child_per_trial(kil
     assert children[0].info.run_id == killed[0][3][1][0].info.run_id
     assert {run.info.status for run in (parent, *children)} == {"FINISHED"}
     for run, trial in zip(children, finished.trials, strict=True):
-        assert run.data.params["correction.threshold"] == str(trial.values["correction.threshold"])
+        assert run.data.params["correction.threshold"] == str(trial.values.get("correction.threshold", 0.95))
         assert run.data.metrics.get("val_score") == trial.metrics.get("score")
         assert ("test_ap" in run.data.metrics) == (trial is finished.winner)
         steps = [point.step for point in server.connect().get_metric_history(run.info.run_id, "fusion/loss")]

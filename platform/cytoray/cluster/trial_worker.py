@@ -18,6 +18,7 @@ from cytoray.training.task import Progress
 
 _SECONDS_PER_PAUSE = 2
 _MEMO_SHARE = 0.3
+_SMALL_STORE = 2**29
 
 
 class _Stopped(Exception):
@@ -60,6 +61,8 @@ class TrialWorker:
             try:
                 if self._feed is None or self._feed.store != work.store:
                     self._feed = worker_feed(work.store, self._device, self._workers.threads)
+                    if work.store.tiles["train"] * work.store.tile_bytes < _SMALL_STORE:
+                        self._feed = Feed(work.store, self._device)  # Read before Ray Data would have started.
                     self._feed.memo = Memo(self._memo_bytes)
                 self._news.put(("finished", work(self._feed, self._report)))
             except _Stopped:

@@ -66,6 +66,8 @@ class Objective:
     """-1 if lower is better."""
     only_after: str | None = None
     """If a useless model would win by this metric alone: one that may go before it."""
+    meaning: str = ""
+    """Where its name does not tell."""
 
 
 @dataclass(frozen=True)

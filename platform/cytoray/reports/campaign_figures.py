@@ -73,12 +73,12 @@ def _trials(axes: Axes, study: Study, place: Callable[[Trial], Any], objective: 
         ("Finished", finished, {"marker": "o", "color": COLOURS[0], "alpha": 0.7}),
         ("Base", list(filter(study.is_base, finished)), {"marker": "s", "color": "black", "mfc": "none", "ms": 11}),
         ("Winner", finished[:1], {"marker": "*", "color": COLOURS[2], "ms": 14}),
-        ("Stopped", study.having("stopped"), {"marker": "|", "color": "grey", "ms": 9}),
+        ("Stopped", study.having("stopped"), {"marker": "v", "color": "grey", "mfc": "none"}),
         ("Failed", study.having("failed"), {"marker": "x", "color": COLOURS[3]}),
     ]
     for label, trials, style in kinds:
         if shown := [trial for trial in trials if place(trial) is not None]:
-            heights = [trial.metrics.get(objective, 0.02) for trial in shown]
+            heights = [trial.metrics.get(objective, 0.03) for trial in shown]
             style |= {} if shown[0].metrics else {"transform": axes.get_xaxis_transform(), "scaley": False}
             axes.plot([place(trial) for trial in shown], heights, ls="", label=label, **style)
     axes.margins(0.06, 0.1)

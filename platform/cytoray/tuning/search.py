@@ -50,6 +50,7 @@ class Search:
         self._running: dict[int, _Claim] = {}
         self._stored_stages: set[str] = set()
         self.exhausted = False
+        study.header.concurrent = slots
         self._began = time.monotonic() - study.header.seconds
 
     @property

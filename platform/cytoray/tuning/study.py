@@ -40,6 +40,8 @@ class Header:
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     seconds: float = 0
     """Spent on trials, over all runs of the command."""
+    concurrent: int = 1
+    """In the latest of those runs."""
     verdicts: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Each look at the test split, by the winner's number."""
 

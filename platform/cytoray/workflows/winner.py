@@ -133,6 +133,7 @@ class Ending:
             "objectives": self.space.objectives,
             "trials": {state: len(study.having(state)) for state in ("finished", "stopped", "failed")},
             "seconds": study.header.seconds,
+            "concurrent": study.header.concurrent,
             "winner": {"number": winner.number, "values": winner.values, "val": winner.metrics},
             "front": [trial.number for trial in study.front()],
             **stored,

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from cytoray.data.dataset import open_dataset
 from cytoray.data.splits import assign_splits
 from cytoray.data.tile_store import build_store
-from cytoray.errors import UserError
 from cytoray.methods import get_method
 from cytoray.methods.pgcc.model import PGCCNet
 from cytoray.recipes import plain_settings
@@ -43,7 +42,8 @@ FILES = ("group_table", "backbone.weights")  # Stages depend on what these hold,
 
 
 def depends_on(field):
-    if field.startswith(("operating", "predict", "compile", "micro_batch")) and field != "predict.breadth":
+    unread = ("operating", "predict", "compile", "micro_batch", "tiles.window")  # cell_size overrules window.
+    if field.startswith(unread) and field != "predict.breadth":
         return NEITHER
     return FUSION if field.startswith(("correction", "ccfs", "phase_two", "detector.fusion_proposals")) else BOTH
 
@@ -151,12 +151,9 @@ def test_a_setting_invalidates_just_the_stages_that_depend_on_it(field, step, pl
     elif isinstance(old, bool):
         new = not old
     else:
-        new = old + step if isinstance(old, int) and (old or "stride" in field or "patience" in field) else 0.11 * step
-    try:
-        after = keys(planner, {field: new})
-    except UserError:
-        after = keys(planner, {field: 0.11 * step})
-    assert invalidated(keys(planner, {}), after) == depends_on(field)
+        whole = isinstance(plain_settings(tiny_recipe({field: 1}))[field], int)
+        new = old + step if whole else 0.11 * step
+    assert invalidated(keys(planner, {}), keys(planner, {field: new})) == depends_on(field)
 
 
 @settings(max_examples=12)

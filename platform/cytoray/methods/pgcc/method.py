@@ -148,7 +148,8 @@ METHOD = Method(
     load=load,
     remarks=remarks,
     objectives={
-        **dict.fromkeys(("score", "ap", "ap50", "ar", "ap50_any", "sensitivity"), Objective()),
+        "score": Objective(meaning="the mean of AP and of AP50 for any class"),
+        **dict.fromkeys(("ap", "ap50", "ar", "ap50_any", "sensitivity"), Objective()),
         "precision": Objective(only_after="sensitivity"),
         "false_per_image": Objective(-1, only_after="sensitivity"),
     },
