@@ -4,7 +4,9 @@ import pytest
 from hypothesis import settings
 
 from cytoray.data.synthetic import Smears, write_smears
+from cytoray.startup import collect_rarely
 
+collect_rarely()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

@@ -48,14 +48,16 @@ def test_an_embedded_job_contacts_nothing_outside_loopback(smears, tmp_path):
     assert not (tmp_path / "ray_bootstrap_config.yaml").exists()
 
 
-def test_both_forms_of_ray_job_submit(smears, tmp_path):
+def test_both_forms_of_ray_job_submit_one_training_and_one_tuning(smears, tmp_path):
     script = f"""
         cytoray head
         trap 'cytoray head --stop' EXIT
         ray job submit -- jobs/pgcc.py --data {smears} --out {tmp_path}/bare {OPTIONS}
-        ray job submit --working-dir . -- jobs/pgcc.py --data {smears} --out shipped {OPTIONS}
+        ray job submit --working-dir . -- jobs/tune.py search_spaces/pgcc_thresholds.yaml \\
+            --data {smears} --out shipped --trials 2 {OPTIONS}
     """
     isolated(script, tmp_path)
-    bare, shipped = (json.loads((tmp_path / out / "metrics.json").read_text()) for out in ("bare", "cytoray/shipped"))
+    outs = ("bare", "cytoray/shipped/winner")
+    bare, shipped = (json.loads((tmp_path / out / "metrics.json").read_text()) for out in outs)
     assert [bare["model"], shipped["model"]] == ["models:/pgcc-synthetic/1", "models:/pgcc-synthetic/2"]
-    assert all(stage["reused"] for stage in shipped["stages"])
+    assert shipped["stages"][0]["key"] == bare["stages"][0]["key"]

@@ -133,6 +133,24 @@ def test_a_trial_behind_the_median_stops_but_not_at_its_last_step(tmp_path):
     assert study.trials[-1].cause == "Behind the median of 6 trials at 50% of stage fusion."
 
 
+def test_a_trial_that_is_behind_after_phase_one_stops_once_that_stage_is_stored(tmp_path):
+    search = search_of(study_in(tmp_path), Budget(9))
+    for score in (0.5, 0.5, 0.5, 0.5, 0.5, 0.1):
+        number = search.start_next()[0]
+        assert search.progress(number, [Progress("groups", 10, 10, {"val_score": score})])
+        if search.progress(number, [Progress("fusion", 0, 10, {})]):
+            search.finish(number, Scored({"score": score}, ()))
+    assert [trial.state for trial in study_in(tmp_path).trials] == ["finished"] * 5 + ["stopped"]
+
+
+def test_a_failed_trial_runs_again_only_if_asked(tmp_path):
+    search = search_of(study_in(tmp_path), Budget(1))
+    search.fail(search.start_next()[0], "Out of memory.")
+    assert search_of(study_in(tmp_path), Budget(1)).over
+    study_in(tmp_path).retry_failed()
+    assert search_of(study_in(tmp_path), Budget(1)).start_next()[0] == 1
+
+
 def test_values_that_make_no_recipe_fail_their_trial_alone(tmp_path):
     def prepare(trial):
         if trial.number == 1:

@@ -59,7 +59,7 @@ def test_a_shipped_space_is_found_by_name_and_holds_the_papers_values(file, tmp_
         ("when: {ccfs", "when: {cfs", "Did you mean ccfs"),
         ("gamma", "gama", "Did you mean balance.gamma"),
         ("[ap, false_per_image]", "ap5", "Did you mean ap50"),
-        ("[ap, false_per_image]", "false_per_image", "finds almost nothing"),
+        ("[ap, false_per_image]", "false_per_image", r"Write \[score, false_per_image"),
         ("[ap, false_per_image]", "[ap, ar, ap50]", "one metric, or two"),
         ("2h", "2", "written like 90s"),
         ("trials: 5", "trials: 0", "whole number from 1"),

@@ -141,10 +141,16 @@ def test_the_winner_is_the_best_on_validation_and_its_recipe_trains_the_register
     assert len(list(csv.DictReader(Path(finished.out, "trials.csv").read_text().splitlines()))) == TRIALS + 1
 
 
-def test_the_same_command_again_trains_and_registers_nothing(finished, space, smears):
-    again = cytoray.tune(space, smears, trials=TRIALS + 1, name=NAME)
+def test_the_same_command_again_trains_and_registers_nothing(finished, space, smears, tmp_path):
+    again = cytoray.tune(space, smears, trials=TRIALS + 1, name=NAME, out=tmp_path)
+    assert (tmp_path / "winner/report.html").read_text() == Path(finished.out, "winner/report.html").read_text()
     assert (again.trials, again.verdict) == (finished.trials, finished.verdict)
     assert [version.uri for version in cytoray.models() if version.name == NAME] == [finished.model]
+
+
+def test_a_search_of_what_the_recipe_never_reads_is_refused(smears):
+    with pytest.raises(cytoray.UserError, match=r"searching correction\.threshold changes nothing"):
+        cytoray.tune("pgcc_thresholds", smears, recipe="quick", settings=TINY | {"ccfs": False})
 
 
 def test_trials_on_two_workers_that_diverge_or_run_out_of_memory_fail_alone(cluster, smears, tmp_path):

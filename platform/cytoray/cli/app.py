@@ -12,6 +12,7 @@ from cytoray.cli import results
 from cytoray.errors import UserError
 from cytoray.methods import METHODS
 from cytoray.recipes import parse_settings
+from cytoray.startup import collect_rarely
 from cytoray.workflows.progress import Display
 
 _STYLE: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
@@ -79,13 +80,14 @@ def tune(
     space: Annotated[str, typer.Argument(metavar="SPACE", help="A YAML file, or a shipped one like pgcc_thresholds.")],
     data: Data = None,
     trials: Annotated[int | None, _option("N", "In all, earlier runs included. Default: the space's budget.")] = None,
-    time: Annotated[str | None, _option("8h", "After which no trial starts. Default: the space's budget.")] = None,
+    time: Annotated[str | None, _option("8h", "After which no trial is added. Default: the space's budget.")] = None,
     recipe: Annotated[str | None, _option("NAME|FILE", "The base recipe. Default: the space's.")] = None,
     settings: Settings = None,
     concurrent: Annotated[int | None, _option("N", "Trials at a time. Default: as many as fit.")] = None,
     workers: Annotated[int, _option("N", "Of each trial. Default: 1.")] = 1,
     gpus: Annotated[float | None, _option("SHARE", "Of a GPU for each worker, such as 0.25; 0 for none.")] = None,
     reuse: Annotated[bool, typer.Option(help="Share stages and frozen features between trials.")] = True,
+    retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Run the failed trials again.")] = False,
     seed: Seed = 0,
     name: Name = None,
     out: Out = None,
@@ -99,8 +101,8 @@ def tune(
     results.show_tuning(
         _loaded("tune")(
             space, data, trials=trials, time=time, recipe=recipe, settings=changes, concurrent=concurrent,
-            workers=workers, gpus=gpus, reuse=reuse, seed=seed, name=name, out=out, storage=storage,
-            hierarchy=hierarchy, group_by=group_by, mpp=mpp,
+            workers=workers, gpus=gpus, reuse=reuse, retry_failed=retry_failed, seed=seed, name=name, out=out,
+            storage=storage, hierarchy=hierarchy, group_by=group_by, mpp=mpp,
         )
     )  # fmt: skip
 
@@ -197,6 +199,7 @@ def head(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    collect_rarely()
     try:
         app(arguments, prog_name="cytoray")
     except UserError as error:

@@ -12,6 +12,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from cytoray.cluster.workers import Workers
 from cytoray.errors import UserError
+from cytoray.startup import collect_rarely
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,12 @@ class Crew(tune.Trainable):
 
     def setup(self, config: dict[str, Any]) -> None:
         self._actors: list[Any] = []
+        self._retried = False
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
+        if self._retried:  # Those workers remember nothing.
+            self.cleanup()
         self._order: Order = new_config["order"]
         self._begun = self._retried = False
         return True
@@ -42,6 +46,11 @@ class Crew(tune.Trainable):
         try:
             if not self._actors:
                 self._hire(self._order.remember and not self._retried)
+        except RayError as error:
+            self.cleanup()
+            reason = str(error).strip().rpartition("\n")[2]
+            return {"kind": "halted", "content": f"A trial's workers could not start: {reason}", "done": True}
+        try:
             work, self._begun = None if self._begun else self._order.work, True
             kind, content = ray.get([actor.advance.remote(work) for actor in self._actors])[0]
         except RayError as error:
@@ -55,8 +64,6 @@ class Crew(tune.Trainable):
                 # Fresh workers that remember nothing: the fault may lie with what earlier trials left in memory.
                 self._begun, self._retried = False, True
                 return self.step()
-        if kind != "progress" and self._retried:
-            self.cleanup()
         return {"kind": kind, "content": content, "done": kind != "progress"}
 
     def cleanup(self) -> None:
@@ -76,15 +83,15 @@ class Crew(tune.Trainable):
             .remote(workers, remember)
             for rank in range(workers.count)
         ]
+        nodes = set(ray.get([actor.node.remote() for actor in self._actors]))
         if workers.count > 1:
-            places = ray.get([actor.meeting_places.remote() for actor in self._actors])
-            _, file, port = places[0]
-            place = file if len({node for node, _, _ in places}) == 1 else port
+            place = ray.get(self._actors[0].meeting_place.remote(len(nodes) == 1))
             ray.get([actor.join.remote(place, rank) for rank, actor in enumerate(self._actors)])
 
 
 class _Host:
     def __init__(self, workers: Workers, remember: bool) -> None:
+        collect_rarely()
         from cytoray.cluster.trial_worker import TrialWorker
 
         self._workers, self._worker = workers, TrialWorker(workers, remember)
@@ -92,11 +99,15 @@ class _Host:
     def advance(self, work: bytes | None) -> tuple[str, Any]:
         return self._worker.advance(work)
 
-    def meeting_places(self) -> tuple[str, str, str]:
+    def node(self) -> str:
+        return ray.get_runtime_context().get_node_id()
+
+    def meeting_place(self, one_node: bool) -> str:
         from ray.train._internal.utils import get_address_and_port
 
-        file = f"file://{tempfile.gettempdir()}/cytoray-{uuid.uuid4().hex}"
-        return ray.get_runtime_context().get_node_id(), file, "tcp://{}:{}".format(*get_address_and_port())
+        if one_node:
+            return f"file://{tempfile.gettempdir()}/cytoray-{uuid.uuid4().hex}"
+        return "tcp://{}:{}".format(*get_address_and_port())
 
     def join(self, place: str, rank: int) -> None:
         from cytoray.cluster.torch_trainer import join_group

@@ -19,6 +19,7 @@ from cytoray.cluster.tiles import first_user_error, read_shard
 from cytoray.cluster.torch_trainer import Rendezvous, Trainer
 from cytoray.cluster.workers import Workers
 from cytoray.data.tile_store import TileStore
+from cytoray.startup import collect_rarely
 from cytoray.training import collectives
 from cytoray.training.feed import Feed
 from cytoray.training.hardware import tune_process
@@ -76,6 +77,7 @@ def _relay(messages: Queue, report: Reporter) -> Any:
 
 
 def _work(config: dict[str, Any]) -> None:
+    collect_rarely()
     work, store, threads = ray.get(config["job"])
 
     def send(message: Any) -> None:

@@ -121,7 +121,8 @@ def build_store(
     dataset: Dataset, tiling: Tiling, root: str, write: Callable[[Sequence[Part]], None] = write_here
 ) -> TileStore:
     """The store of this data at this tiling. It is named by its content, and written unless it exists."""
-    uri = f"{root}/{storage.digest([FORMAT, dataset.fingerprint(), tiling])}"
+    fingerprint = storage.digest([FORMAT, dataset.fingerprint(["train", "val"]), tiling])
+    uri = f"{root}/{storage.digest([fingerprint, dataset.fingerprint(['test'])])}"
     if not storage.exists(f"{uri}/manifest.json"):
         classes = tuple(dataset.class_counts())
         parts: dict[Split, list[Part]] = {split: [] for split in SPLITS}
@@ -140,7 +141,7 @@ def build_store(
             "format": FORMAT,
             "tiling": tiling,
             "classes": classes,
-            "fingerprint": storage.digest([FORMAT, dataset.fingerprint(["train", "val"]), tiling]),
+            "fingerprint": fingerprint,
             "most_cells": {split: _most_cells(parts[split]) for split in SPLITS},
             "parts": {split: len(parts[split]) for split in SPLITS},
             "tiles": tiles,

@@ -65,7 +65,7 @@ class Objective:
     sign: Literal[1, -1] = 1
     """-1 if lower is better."""
     only_after: str | None = None
-    """If a useless model would win by this metric alone: one that may go before it."""
+    """If this metric alone does not tell a good model from a poor one: one that may go before it."""
     meaning: str = ""
     """Where its name does not tell."""
 

@@ -94,4 +94,4 @@ def _status(trial: Trial) -> str:
 
 
 def _name(trial: Trial) -> str:
-    return f"trial {trial.number}" + {"paper": " (paper's values)", "base": " (base recipe)"}.get(trial.origin, "")
+    return f"trial {trial.number}" + {"paper": " (nearest the paper)", "base": " (base recipe)"}.get(trial.origin, "")

@@ -48,7 +48,12 @@ def check_name(name: str) -> None:
 
 
 def register(run: Run, name: str, folder: Path, description: str, tags: dict[str, str]) -> int:
-    """Stores the card and weights in `folder` with the code that reads them, and returns the new version."""
+    """Stores the card and weights in `folder` with the code that reads them, and returns the new version.
+
+    A run has one version, even if it was killed after registering and has been resumed.
+    """
+    if earlier := [entry for entry in run.client.search_model_versions(f"run_id = '{run.id}'") if entry.name == name]:
+        return int(earlier[0].version)
     outputs = {"image": int, **Prediction.__annotations__}
     signature = ModelSignature(
         Schema([ColSpec("binary", "image")]),

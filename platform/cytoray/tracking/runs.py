@@ -45,6 +45,11 @@ class Run:
         points = (point for name in losses for point in self.client.get_metric_history(self.id, name))
         return {(point.key.removesuffix("/loss"), point.step) for point in points}
 
+    def files(self) -> dict[str, bytes]:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = self.client.download_artifacts(self.id, "", scratch).rstrip("/")
+            return {file.removeprefix(f"{folder}/"): storage.read_bytes(file) for file in storage.list_files(folder)}
+
     def log_files(self, files: Mapping[str, bytes]) -> None:
         with tempfile.TemporaryDirectory() as folder:
             for name, content in files.items():

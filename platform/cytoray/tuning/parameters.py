@@ -33,6 +33,10 @@ class Parameter(ABC):
     def point(self, values: Values) -> dict[str, Any] | None:
         """None if the values lie outside it."""
 
+    @abstractmethod
+    def examples(self) -> list[Values]:
+        """Far apart, and every choice."""
+
 
 @dataclass(frozen=True)
 class Range(Parameter):
@@ -57,6 +61,9 @@ class Range(Parameter):
         value = values[self.fields[0]]
         return {self.fields[0]: value} if value is not None and self.low <= value <= self.high else None
 
+    def examples(self) -> list[Values]:
+        return [{self.fields[0]: self.low}, {self.fields[0]: self.high}]
+
 
 @dataclass(frozen=True)
 class Choice(Parameter):
@@ -71,6 +78,9 @@ class Choice(Parameter):
     def point(self, values: Values) -> dict[str, Any] | None:
         value = values[self.fields[0]]
         return {self.fields[0]: self.options.index(value)} if value in self.options else None
+
+    def examples(self) -> list[Values]:
+        return [{self.fields[0]: option} for option in self.options]
 
 
 @dataclass(frozen=True)
@@ -95,6 +105,9 @@ class Weights(Parameter):
             point[name] = 1 - max(0, 1 - values[name] / left) ** later if left > 0 else 0
             left -= values[name]
         return point
+
+    def examples(self) -> list[Values]:
+        return [self.values(dict.fromkeys(self.axes(), coordinate)) for coordinate in (0.1, 0.9)]
 
     def _with_later(self) -> zip:
         return zip(self.fields, range(len(self.fields) - 1, 0, -1), strict=False)

@@ -87,7 +87,7 @@ class Search:
         names = list(claim.stages)
         for progress in history:
             self._stored_stages.update(claim.stages[name] for name in names[: names.index(progress.stage)])
-            if reason := reason_to_stop(self._study, claim.trial, progress, names[-1]):
+            if reason := reason_to_stop(self._study, claim.trial, progress):
                 claim.trial.state, claim.trial.cause = "stopped", reason
                 self._release(claim)
                 return False
@@ -113,6 +113,7 @@ class Search:
         return in_time and not self.exhausted and (trials is None or len(self._study.trials) < trials)
 
     def _queue(self, trial: Trial) -> None:
+        trial.checks = {}
         try:
             work = self._prepare(trial)
         except Unfit as error:

@@ -110,7 +110,7 @@ def _objectives(method: Method, written: Any) -> tuple[str, ...]:
     if len(names) > 2 or len(set(names)) < len(names):
         raise UserError("objective must be one metric, or two different ones.")
     if needed := method.objectives[names[0]].only_after:
-        raise UserError(f"A model that finds almost nothing would win by {names[0]}. Write [{needed}, {names[0]}].")
+        raise UserError(f"{names[0]} alone does not tell a good model from a poor one. Write [{needed}, {names[0]}].")
     return names
 
 

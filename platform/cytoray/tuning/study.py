@@ -27,6 +27,8 @@ class Trial:
     """The objectives at each validation during training."""
     cause: str = ""
     """Why it failed or was stopped."""
+    code: str = ""
+    """A hash of the source that trained it."""
     reused: tuple[str, ...] = ()
     seconds: float = 0
 
@@ -67,6 +69,12 @@ class Study:
         self.trials.append(trial)
         self.save(trial)
         return trial
+
+    def retry_failed(self) -> None:
+        self.header.verdicts = {n: found for n, found in self.header.verdicts.items() if not found["base_failure"]}
+        for trial in self.having("failed"):
+            trial.state, trial.cause = "running", ""
+            self.save(trial)
 
     def having(self, *states: str) -> list[Trial]:
         return [trial for trial in self.trials if trial.state in states]

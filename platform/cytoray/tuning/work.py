@@ -9,6 +9,7 @@ from cytoray import storage
 from cytoray.data.samples import Dataset
 from cytoray.data.tile_store import TileStore
 from cytoray.data.tiling import Tiling
+from cytoray.errors import UserError
 from cytoray.methods.base import Method, Recipe
 from cytoray.methods.job import Job, Trained
 from cytoray.recipes import override
@@ -16,6 +17,7 @@ from cytoray.training.feed import Feed
 from cytoray.training.stages import stage_keys
 from cytoray.training.task import Reporter, Runtime
 from cytoray.tuning.parameters import Values
+from cytoray.tuning.space import Space
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,24 @@ class Planner:
             self._jobs[start] = Job.of(self.method, recipe, plan, self.dataset, self.seed, self.root)
         root = f"{self.apart}/{number}" if self.apart else self._jobs[start].root
         return dataclasses.replace(self._jobs[start], recipe=recipe, plan=plan, root=root)
+
+    def check(self, space: Space) -> None:
+        """So that a misspelt backbone, or a setting that the base recipe never reads, is refused before any trial."""
+        for parameter in space.parameters:
+            needed = {name: wanted[0] for name, wanted in parameter.when.items()}
+            name, models = " and ".join(parameter.fields), set()
+            for values in parameter.examples():
+                try:
+                    job = self.job(needed | values)
+                except UserError as error:
+                    raise UserError(f"{space.name}: with {name} at {list(values.values())}: {error}") from error
+                stages = [(stage.schedule, stage.settings) for stage in job.plan.stages]
+                models.add(storage.digest([stages, job.plan.network, job.plan.tiling, job.start, job.recipe.precision]))
+            if len(models) == 1:
+                raise UserError(
+                    f"{space.name}: searching {name} changes nothing in this recipe. "
+                    "Switch on what uses it, name that under `when`, or leave it out."
+                )
 
     def store(self, job: Job) -> TileStore:
         if job.plan.tiling not in self._stores:

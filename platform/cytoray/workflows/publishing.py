@@ -128,7 +128,9 @@ def _contest(
 ) -> tuple[bool, str]:
     holder = registry.champion(run.client, name)
     wins, reason = True, "it is the first"
-    if holder is not None:
+    if holder == version:
+        reason = "it already was"
+    elif holder is not None:
         try:
             wins, reason = challenge(load(f"models:/{name}/{holder}"), card, dataset, found)
         except UserError as error:

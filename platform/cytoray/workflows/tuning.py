@@ -14,13 +14,14 @@ from cytoray.cluster.campaign import run_trials
 from cytoray.cluster.connection import connected
 from cytoray.cluster.tiles import write_parts
 from cytoray.cluster.workers import node_resources, size_trials
+from cytoray.data.samples import Dataset
 from cytoray.data.tile_store import build_store
 from cytoray.errors import UserError
 from cytoray.methods import get_method
+from cytoray.methods.base import Recipe
 from cytoray.recipes import is_recipe_file, override, plain_settings
 from cytoray.tracking import server
 from cytoray.tracking.campaign import campaign_runs
-from cytoray.tuning.parameters import Choice
 from cytoray.tuning.sampling import propose
 from cytoray.tuning.search import Search, Unfit
 from cytoray.tuning.space import Budget, Space, read_space
@@ -46,6 +47,7 @@ def tune(
     workers: int = 1,
     gpus: float | None = None,
     reuse: bool = True,
+    retry_failed: bool = False,
     seed: int = 0,
     name: str | None = None,
     out: str | Path | None = None,
@@ -73,7 +75,7 @@ def tune(
         inputs.check_workers(workers, first_plan)
         inputs.describe(dataset, display)
         name = name or inputs.default_name(method.name, dataset)
-        definition = _definition(searched, changes) | {"seed": seed, "reuse": reuse, "data": dataset.fingerprint()}
+        definition = _definition(searched, changes, base, dataset) | {"seed": seed, "reuse": reuse}
         place = f"{root}/studies/{name}/{searched.name}-{files.digest(definition)[:10]}"
         stack.enter_context(_alone(place))
         objectives = {objective: method.objectives[objective] for objective in searched.objectives}
@@ -84,8 +86,10 @@ def tune(
         apart = None if reuse else f"{place}/stages"
         planner = Planner(method, override(base, study.header.base), dataset, seed, root, cut, apart)
         base_job = planner.job({})
-        _try_choices(searched, planner)
+        planner.check(searched)
         client = server.connect()
+        if retry_failed:
+            study.retry_failed()
 
         def prepare(trial: Trial) -> TrialWork:
             try:
@@ -93,6 +97,7 @@ def tune(
                 inputs.check_workers(workers, job.plan)
             except UserError as error:
                 raise Unfit(str(error)) from error
+            trial.code = job.source
             return planner.work(job)
 
         display.doing("Starting Ray")
@@ -137,11 +142,15 @@ def _check_resources(concurrent: int | None, gpus: float | None) -> None:
         raise UserError("--gpus is each worker's share of a GPU: 0, or from 0.01 to 1. For several, add --workers.")
 
 
-def _definition(space: Space, changes: Mapping[str, Any]) -> dict[str, Any]:
+def _definition(space: Space, changes: Mapping[str, Any], base: Recipe, dataset: Dataset) -> dict[str, Any]:
     """All that makes a study the same study. The budget and the hardware do not."""
     recipe = files.read_text(space.recipe) if space.recipe and is_recipe_file(space.recipe) else space.recipe
     parameters = [dataclasses.asdict(parameter) for parameter in space.parameters]
+    weights = [value for value in plain_settings(base).values() if str(value).endswith(".safetensors")]
+    groups = [sample.group for sample in dataset.samples]
     return {
+        "data": files.digest([dataset.fingerprint(), dataset.hierarchy.classes, dataset.mpp, groups]),
+        "weights": [files.digest(files.read_bytes(uri)) for uri in weights],
         "method": space.method,
         "recipe": recipe,
         "settings": dict(changes),
@@ -159,14 +168,3 @@ def _alone(study: str) -> Iterator[None]:
         raise UserError("This campaign is already running. Wait for it, or pass another --name.") from None
     with lock:
         yield
-
-
-def _try_choices(space: Space, planner: Planner) -> None:
-    """So that a misspelt backbone is refused now, and not after hours."""
-    for parameter in space.parameters:
-        for option in parameter.options if isinstance(parameter, Choice) else ():
-            values = {name: wanted[0] for name, wanted in parameter.when.items()} | {parameter.fields[0]: option}
-            try:
-                planner.job(values)
-            except UserError as error:
-                raise UserError(f"{space.name}: with {parameter.fields[0]} = {option}: {error}") from error

@@ -97,11 +97,12 @@ class Ending:
         self.display.doing("Writing the report")
         winner, summary, parent = self.winner, self._summary(), self.runs.parent
         files = campaign_files(get_method(self.space.method).title, summary, self.study, self.space)
-        recipes = {f"front/trial-{t.number}.yaml": t for t in self.study.front() if len(self.space.objectives) > 1}
+        recipes = {f"recipes/trial-{t.number}.yaml": t for t in self.study.front() if len(self.space.objectives) > 1}
         for name, trial in {"recipe.yaml": winner, **recipes}.items():
             files[name] = recipe_file(self.planner.recipe(trial.values))
         files["campaign.json"] = storage.to_json(summary)
         write_files(self.folder, files)
+        write_files(f"{self.folder}/winner", self.runs.run_of(winner).files())  # The folder may be a new one.
         parent.log_files(files)
         parent.log_tags({"model": summary["model"], "winner": winner.number, "verdict": summary["verdict"]})
         parent.log_metrics({f"val_{key}": value for key, value in winner.metrics.items()}, len(self.study.trials))
@@ -121,6 +122,10 @@ class Ending:
             notes.append(
                 f"The campaign was extended, and the test split has now judged {looks} of its winners. "
                 "Extending it until a verdict pleases would make that verdict worthless."
+            )
+        if len({trial.code for trial in study.having("finished")}) > 1:
+            notes.append(
+                "Different versions of cytoray ran these trials, so they may not compare. A new --name starts anew."
             )
         return {
             "format": 1,

@@ -149,9 +149,9 @@ METHOD = Method(
     remarks=remarks,
     objectives={
         "score": Objective(meaning="the mean of AP and of AP50 for any class"),
-        **dict.fromkeys(("ap", "ap50", "ar", "ap50_any", "sensitivity"), Objective()),
-        "precision": Objective(only_after="sensitivity"),
-        "false_per_image": Objective(-1, only_after="sensitivity"),
+        **dict.fromkeys(("ap", "ap50", "ar", "ap50_any"), Objective()),
+        **dict.fromkeys(("sensitivity", "precision"), Objective(only_after="score")),
+        "false_per_image": Objective(-1, only_after="score"),
     },
-    fixed=("classes", "group_table"),
+    fixed=("classes", "group_table", "operating.sensitivity", "operating.most_false_per_image"),
 )
