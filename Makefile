@@ -1,9 +1,9 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: install demo head stop test lint
+.PHONY: install demo head stop test test-slow lint
 
 install: $(INSTALLED)
 
@@ -22,7 +22,10 @@ stop: install
 	$(BIN)/cytoray head --stop
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not slow"
+
+test-slow: install
+	$(BIN)/pytest -m slow
 
 lint: install
 	$(BIN)/ruff check .

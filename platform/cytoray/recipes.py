@@ -7,13 +7,11 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from types import UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import yaml
 
 from cytoray.errors import UserError, suggest
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,7 @@ def plain_settings(recipe: Any) -> dict[str, Any]:
     return json.loads(json.dumps(flatten(recipe)))
 
 
-def override(recipe: T, changes: Mapping[str, Any], prefix: str = "") -> T:
+def override[T](recipe: T, changes: Mapping[str, Any], prefix: str = "") -> T:
     """A checked copy of the recipe. Changes may be nested, or have dotted names."""
     hints = get_type_hints(type(recipe), include_extras=True)
     values: dict[str, Any] = {}
@@ -98,7 +96,7 @@ def override(recipe: T, changes: Mapping[str, Any], prefix: str = "") -> T:
     return dataclasses.replace(recipe, **values)  # type: ignore[type-var]
 
 
-def restore(kind: type[T], stored: Mapping[str, Any]) -> T:
+def restore[T](kind: type[T], stored: Mapping[str, Any]) -> T:
     """Rebuilds a dataclass from its JSON form."""
     hints = get_type_hints(kind, include_extras=True)
     return kind(**{name: _convert(value, hints[name], name) for name, value in stored.items() if name in hints})

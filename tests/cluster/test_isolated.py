@@ -36,6 +36,7 @@ def isolated(script, folder):
     return done
 
 
+@pytest.mark.slow
 def test_an_embedded_job_contacts_nothing_outside_loopback(smears, tmp_path):
     trace = f"strace --follow-forks --seccomp-bpf --trace=connect --output={tmp_path}/trace"
     done = isolated(f"{trace} jobs/pgcc.py --data {smears} --workers 2 {OPTIONS}", tmp_path)
@@ -48,6 +49,7 @@ def test_an_embedded_job_contacts_nothing_outside_loopback(smears, tmp_path):
     assert not (tmp_path / "ray_bootstrap_config.yaml").exists()
 
 
+@pytest.mark.slow
 def test_both_forms_of_ray_job_submit_one_training_and_one_tuning(smears, tmp_path):
     script = f"""
         cytoray head

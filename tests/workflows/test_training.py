@@ -158,6 +158,7 @@ def test_a_wrong_model_is_explained(trained, model, message):
         cytoray.load(model)
 
 
+@pytest.mark.slow
 @needs_shared
 def test_bccd_trains(cluster):
     result = cytoray.train("pgcc", SHARED / "bccd", recipe="quick", settings=LEARNING, name="blood")

@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import ray.train
 import torch
@@ -25,10 +25,8 @@ from cytoray.training.feed import Feed
 from cytoray.training.hardware import tune_process
 from cytoray.training.task import Progress, Reporter
 
-T = TypeVar("T")
 
-
-def run_on_workers(work: Callable[[Feed, Reporter], T], store: TileStore, workers: Workers, report: Reporter) -> T:
+def run_on_workers[T](work: Callable[[Feed, Reporter], T], store: TileStore, workers: Workers, report: Reporter) -> T:
     """Each worker calls `work` with its shard of the store. The first one's progress and result come back here."""
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     messages = Queue(actor_options={"num_cpus": 0})

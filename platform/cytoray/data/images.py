@@ -4,7 +4,6 @@ import io
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
@@ -15,9 +14,6 @@ SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
 MAX_PIXELS = 2 * 89_478_485  # Pillow's own limit.
 _QUARTER_TURNS = (5, 6, 7, 8)
 _READ_AHEAD = 4
-
-Source = TypeVar("Source")
-Read = TypeVar("Read")
 
 
 def is_image(uri: str) -> bool:
@@ -59,7 +55,7 @@ def read_image(uri: str | None, upright: bool = True) -> Image.Image:
     return to_rgb(decode(storage.read_bytes(uri), uri), upright)
 
 
-def read_ahead(read: Callable[[Source], Read], sources: Iterable[Source]) -> Iterator[Read]:
+def read_ahead[Source, Read](read: Callable[[Source], Read], sources: Iterable[Source]) -> Iterator[Read]:
     """In order, a few at a time in threads, so that decoding overlaps the caller's work and memory stays bounded."""
     with ThreadPoolExecutor(_READ_AHEAD) as pool:
         waiting: deque[Future[Read]] = deque()

@@ -1,10 +1,8 @@
 """Talking to the other workers. With one worker, each of these does nothing."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor, distributed
-
-T = TypeVar("T")
 
 
 def rank() -> int:
@@ -22,7 +20,7 @@ def summed(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def gathered(value: T) -> list[T]:
+def gathered[T](value: T) -> list[T]:
     """Every worker's value, by rank."""
     values: list[Any] = [value] * world_size()
     if world_size() > 1:
