@@ -2,7 +2,8 @@ import pytest
 
 from cytoray.errors import UserError
 from cytoray.methods import get_method
-from cytoray.recipes import flatten, override, parse_settings
+from cytoray.recipes import flatten, override, parse_settings, plain_settings
+from cytoray.storage import digest
 from cytoray.workflows.choose_recipe import choose_recipe, recipe_file
 
 PGCC = get_method("pgcc")
@@ -48,3 +49,9 @@ def test_a_written_recipe_reads_back(name, tmp_path):
 
 def test_the_default_recipe_follows_the_hardware():
     assert [choose_recipe(PGCC, None, {}, lambda gpus=gpus: gpus)[0] for gpus in (False, True)] == ["quick", "large"]
+
+
+def test_a_recipe_that_was_stored_and_read_again_has_the_same_digest():
+    recipe = get_method("pgcc").recipes["quick"]
+    assert digest(override(recipe, plain_settings(recipe))) == digest(recipe)
+    assert digest(override(recipe, {"phase_one.clip_norm": 10.5})) != digest(recipe)

@@ -120,9 +120,15 @@ def read_versioned(uri: str, supported: int) -> dict[str, Any]:
 
 
 def digest(value: Any) -> str:
-    """A short name for bytes, or for anything made of dataclasses, arrays and JSON values."""
-    content = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True, default=_plain).encode()
-    return hashlib.sha256(content).hexdigest()[:20]
+    """A short name for bytes, or for anything made of dataclasses, arrays and JSON values. 10.0 counts as 10."""
+    if not isinstance(value, bytes):
+        plain = json.loads(json.dumps(value, default=_plain), parse_float=_whole_if_it_is)
+        value = json.dumps(plain, sort_keys=True).encode()
+    return hashlib.sha256(value).hexdigest()[:20]
+
+
+def _whole_if_it_is(text: str) -> float:
+    return int(number) if (number := float(text)).is_integer() else number
 
 
 def _plain(value: Any) -> Any:
