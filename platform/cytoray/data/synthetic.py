@@ -189,7 +189,7 @@ class _Field:
         patch[:] = (patch + ndimage.gaussian_filter(amount, 0.6)[..., None] * density).clip(0)
 
     def _texture(self, grain: int) -> np.ndarray:
-        noise = self.random.standard_normal(self.size[::-1] // grain + 2, np.float32)
+        noise = self.random.standard_normal(tuple(self.size[::-1] // grain + 2), np.float32)
         return np.asarray(Image.fromarray(noise).resize(self.size.tolist(), Image.Resampling.BICUBIC))
 
 

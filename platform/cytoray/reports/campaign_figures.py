@@ -31,7 +31,7 @@ def pareto(study: Study, caption: str) -> bytes:
     axes.step(*points.T, "-", where="pre", color="grey", label="Front")
     _trials(axes, study, lambda trial: trial.metrics.get(second), first)
     for trial, point in zip(front, points, strict=True):
-        axes.annotate(str(trial.number), point, (5, 5), textcoords="offset points", fontsize="small")
+        axes.annotate(str(trial.number), (point[0], point[1]), (5, 5), textcoords="offset points", fontsize="small")
     return _finished(axes, metric_name(second), first)
 
 
