@@ -11,7 +11,7 @@ from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 from torchvision.ops import nms
 from torchvision.transforms.functional import pil_to_tensor
 
-from cytoray.data.images import read_image
+from cytoray.data.pixels import read_sample
 from cytoray.data.samples import Sample
 from cytoray.evaluation.detection import LOWEST_SCORE, Evaluation
 from cytoray.evaluation.matching import Findings, annotated
@@ -35,7 +35,7 @@ def train(samples: list[Sample], classes: list[str], epochs: int = 8) -> FasterR
     """AdamW with warm-up and cosine decay, and random flips. Images are decoded once."""
     torch.manual_seed(0)
     model = build(len(classes), "resnet18", timm.create_model("resnet18.a1_in1k", pretrained=True).state_dict()).train()
-    examples = [(pil_to_tensor(read_image(sample.uri)), annotated(sample, classes)) for sample in samples]
+    examples = [(pil_to_tensor(read_sample(sample)), annotated(sample, classes)) for sample in samples]
     optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], weight_decay=0.05)
     steps = epochs * -(-len(examples) // BATCH)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-4, total_steps=steps, pct_start=0.1)
@@ -55,7 +55,7 @@ def train(samples: list[Sample], classes: list[str], epochs: int = 8) -> FasterR
 def evaluate(model: FasterRCNN, samples: list[Sample], classes: list[str]) -> Evaluation:
     labels, cells = [], []
     for sample in samples:
-        (found,) = model([pil_to_tensor(read_image(sample.uri)) / 255])
+        (found,) = model([pil_to_tensor(read_sample(sample)) / 255])
         findings = Findings(found["boxes"].numpy(), found["labels"].numpy() - 1, found["scores"].numpy())
         labels.append(findings)
         # One cell under two labels must not count against the peer as a false alarm.

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from cytoray.workflows.models import promote as promote
     from cytoray.workflows.prediction import PredictionResult as PredictionResult
     from cytoray.workflows.prediction import predict as predict
+    from cytoray.workflows.preparation import PreparationResult as PreparationResult
+    from cytoray.workflows.preparation import prepare as prepare
     from cytoray.workflows.publishing import TrainingResult as TrainingResult
     from cytoray.workflows.scoring import EvaluationResult as EvaluationResult
     from cytoray.workflows.scoring import evaluate as evaluate
@@ -33,6 +35,8 @@ _MODULES = {
     "PredictionResult": "workflows.prediction",
     "evaluate": "workflows.scoring",
     "EvaluationResult": "workflows.scoring",
+    "prepare": "workflows.preparation",
+    "PreparationResult": "workflows.preparation",
     "inspect": "workflows.inspection",
     "load": "workflows.models",
     "models": "workflows.models",

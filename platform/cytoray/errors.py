@@ -19,6 +19,11 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."
 
 
+def counted(what: str, names: Sequence[str], separator: str = ", ") -> list[str]:
+    """A note on the names, if there are any. They come after its only colon, where they can be cut off."""
+    return [f"{what} ({len(names):,}): {some(names, separator=separator)}."] if names else []
+
+
 def some(items: Sequence[str], shown: int = 3, separator: str = ", ") -> str:
     """The first few of a list that may be long."""
     rest = f"{separator}and {len(items) - shown} more" if len(items) > shown else ""

@@ -1,18 +1,22 @@
 """Files at any fsspec URI, and names derived from content."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
 import os
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+from charset_normalizer import from_bytes
 from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
 from cytoray.errors import UserError
+
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def home() -> Path:
@@ -22,7 +26,7 @@ def home() -> Path:
 
 def locate(uri: str) -> tuple[AbstractFileSystem, str]:
     try:
-        return url_to_fs(uri)
+        return url_to_fs(uri, use_listings_cache=False)  # Other processes write to the same buckets.
     except (ImportError, ValueError) as error:
         raise UserError(f"Cannot open {uri}: {error}") from error
 
@@ -35,7 +39,10 @@ def absolute(uri: str | Path) -> str:
 
 def exists(uri: str) -> bool:
     filesystem, path = locate(uri)
-    return filesystem.exists(path)
+    try:
+        return filesystem.exists(path)
+    except Exception as error:  # Each storage's driver has its own errors for keys and connections.
+        raise UserError(f"Cannot reach {uri}: {error}. Check the address and your credentials.") from error
 
 
 def is_file(uri: str) -> bool:
@@ -43,22 +50,22 @@ def is_file(uri: str) -> bool:
     return filesystem.isfile(path)
 
 
-def list_files(uri: str) -> list[str]:
+def list_files(uri: str, depth: int | None = None) -> list[str]:
     """Every file below a folder, sorted, without the hidden files and folders that systems leave behind."""
     filesystem, root = locate(uri)
     paths = []
-    for folder, subfolders, files in filesystem.walk(root, detail=True):
+    for folder, subfolders, files in filesystem.walk(root, depth, detail=True):
         for name in [name for name in subfolders if name.startswith((".", "__MACOSX"))]:
             del subfolders[name]
         for name, entry in files.items():
             path = f"{folder}/{name}" if name else folder
-            if name.startswith("."):
+            if name.startswith((".", "~$")):
                 continue
             linked_folder = entry.get("islink") and filesystem.isdir(path)
             if not linked_folder:
                 paths.append(_as_uri(filesystem, path))
-            elif not Path(folder).resolve().is_relative_to(Path(path).resolve()):  # A link upwards would never end.
-                paths += list_files(path)
+            elif not depth and not Path(folder).resolve().is_relative_to(Path(path).resolve()):
+                paths += list_files(path)  # Unless it leads upwards, which would never end.
     return sorted(paths)
 
 
@@ -70,11 +77,38 @@ def read_bytes(uri: str) -> bytes:
         raise UserError(f"Cannot read {uri}: {error.strerror or 'no such file'}. Check the path.") from error
 
 
+def open_file(uri: str) -> IO[bytes]:
+    """For reading here and there, so a bucket's file is fetched in small blocks."""
+    filesystem, path = locate(uri)
+    return filesystem.open(path, "rb", block_size=2**18)
+
+
+def read_start(uri: str, count: int = 8192) -> bytes:
+    filesystem, path = locate(uri)
+    return filesystem.cat_file(path, start=0, end=count) if size(uri) else b""
+
+
+def size(uri: str) -> int:
+    filesystem, path = locate(uri)
+    return filesystem.size(path)
+
+
+def is_local(uri: str) -> bool:
+    return isinstance(locate(uri)[0], LocalFileSystem)
+
+
+def remove_folder(uri: str) -> None:
+    filesystem, path = locate(uri)
+    with contextlib.suppress(FileNotFoundError):
+        filesystem.rm(path, recursive=True)
+
+
 def read_text(uri: str) -> str:
-    try:
-        return read_bytes(uri).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{uri} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
+    """In any of the encodings that Windows and spreadsheets save."""
+    text = from_bytes(read_bytes(uri), cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False).best()
+    if text is None:
+        raise UserError(f"{uri} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    return str(text)
 
 
 def write_bytes(uri: str, content: bytes) -> None:

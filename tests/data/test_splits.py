@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from cytoray.data.dataset import open_dataset
+from cytoray.data.dataset import Reading, open_dataset
 from cytoray.data.groups import by_group
 from cytoray.data.splits import assign_splits
 from cytoray.errors import UserError
@@ -10,7 +10,7 @@ from helpers import write_coco
 
 
 def split(folder, ledger, **options):
-    dataset = open_dataset(str(folder), **options)
+    dataset = open_dataset(str(folder), Reading(**options))
     assign_splits(dataset, str(ledger))
     return dataset
 
@@ -47,6 +47,6 @@ def test_copies_of_an_image_are_one_group(tmp_path):
 
 def test_group_by_and_too_few_groups(tmp_path):
     write_coco(tmp_path / "data", [["LSIL"]] * 12)
-    assert len(by_group(open_dataset(str(tmp_path / "data"), group_by=r"field (\d)").samples)) == 10
+    assert len(by_group(open_dataset(str(tmp_path / "data"), Reading(group_by=r"field (\d)")).samples)) == 10
     with pytest.raises(UserError, match="has 1 groups"):
         split(tmp_path / "data", tmp_path / "ledger", group_by="field")

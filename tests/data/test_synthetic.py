@@ -3,9 +3,9 @@ import json
 import numpy as np
 
 from cytoray.data.dataset import open_dataset
-from cytoray.data.images import read_image
 from cytoray.data.nuclei import count_nuclei
 from cytoray.data.synthetic import LOOKS, Smears, write_smears
+from cytoray.slides.images import read_image
 
 
 def area(outline):

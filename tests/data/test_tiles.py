@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from cytoray import storage
 from cytoray.data.dataset import open_dataset
-from cytoray.data.images import read_image
 from cytoray.data.splits import assign_splits
 from cytoray.data.tile_store import IGNORED, build_store, open_store, read_parts
 from cytoray.data.tiling import Tiling
 from cytoray.errors import UserError
+from cytoray.slides.images import read_image
 from helpers import write_coco
 
 

@@ -27,8 +27,11 @@ def _option(metavar: str, text: str, *names: str) -> typer.models.OptionInfo:
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="An MLflow URI, such as models:/pgcc@champion.")]
 Hierarchy = Annotated[str | None, _option("NAME|FILE", "bethesda, herlev, sipakmed, or a table of your classes.")]
 GroupBy = Annotated[str | None, _option("REGEX", "Finds the patient or slide in an image's path.")]
-Scale = Annotated[float | None, _option("NUMBER", "The images' µm per pixel.")]
-Data = Annotated[str | None, _option("URI", "CRIC, COCO or Pascal VOC data. Default: synthetic smears.")]
+Scale = Annotated[float | None, _option("NUMBER", "The µm per pixel of images that state none.")]
+Data = Annotated[str | None, _option("URI", "Annotated images or slides, or a tile store. Default: synthetic smears.")]
+Format = Annotated[str | None, _option("NAME", "Of the annotations, such as coco or qupath. Default: recognised.")]
+HoldOut = Annotated[str | None, _option("COLUMN=VALUE", "Test on these rows of the manifest, such as site=north.")]
+FixLeaks = Annotated[bool, typer.Option("--fix-leaks", help="Move what is in two of your splits to the earlier one.")]
 Settings = Annotated[list[str] | None, _option("KEY=VALUE", "Change a setting. Repeatable.", "--set")]
 Seed = Annotated[int, _option("N", "Of training. The split does not depend on it.")]
 Name = Annotated[str | None, _option("MODEL_NAME", "In the registry. Default: the method's.")]
@@ -56,15 +59,19 @@ def _training_command(method: str) -> Callable[..., None]:
         name: Name = None,
         out: Out = None,
         storage: Storage = None,
+        format: Format = None,
         hierarchy: Hierarchy = None,
         group_by: GroupBy = None,
         mpp: Scale = None,
+        hold_out: HoldOut = None,
+        fix_leaks: FixLeaks = False,
     ) -> None:
         changes = parse_settings(settings or [])
         results.show_training(
             _loaded("train")(
                 method, data, recipe=recipe, settings=changes, workers=workers, seed=seed, name=name, out=out,
-                storage=storage, hierarchy=hierarchy, group_by=group_by, mpp=mpp,
+                storage=storage, format=format, hierarchy=hierarchy, group_by=group_by, mpp=mpp,
+                hold_out=hold_out, fix_leaks=fix_leaks,
             )
         )  # fmt: skip
 
@@ -92,9 +99,12 @@ def tune(
     name: Name = None,
     out: Out = None,
     storage: Storage = None,
+    format: Format = None,
     hierarchy: Hierarchy = None,
     group_by: GroupBy = None,
     mpp: Scale = None,
+    hold_out: HoldOut = None,
+    fix_leaks: FixLeaks = False,
 ) -> None:
     """Search for the best recipe and register its model. The same command carries on or extends a campaign."""
     changes = parse_settings(settings or [])
@@ -102,7 +112,8 @@ def tune(
         _loaded("tune")(
             space, data, trials=trials, time=time, recipe=recipe, settings=changes, concurrent=concurrent,
             workers=workers, gpus=gpus, reuse=reuse, retry_failed=retry_failed, seed=seed, name=name, out=out,
-            storage=storage, hierarchy=hierarchy, group_by=group_by, mpp=mpp,
+            storage=storage, format=format, hierarchy=hierarchy, group_by=group_by, mpp=mpp,
+            hold_out=hold_out, fix_leaks=fix_leaks,
         )
     )  # fmt: skip
 
@@ -124,10 +135,14 @@ def predict(
 @app.command()
 def evaluate(
     model: Model,
-    path: Annotated[str | None, typer.Argument(metavar="[DATA]", help="CRIC, COCO or Pascal VOC data.")] = None,
+    path: Annotated[
+        str | None, typer.Argument(metavar="[DATA]", help="Annotated images or slides, or a tile store.")
+    ] = None,
     data: Annotated[str | None, _option("URI", "The same as DATA, as training names it.")] = None,
     out: Annotated[str | None, _option("DIR", "For metrics.json and report.html.")] = None,
     against: Annotated[str | None, _option("MODEL", "A second model, to compare by McNemar's test.")] = None,
+    by: Annotated[str | None, _option("COLUMN", "Of the manifest, to break the results down by.")] = None,
+    format: Format = None,
     hierarchy: Hierarchy = None,
     group_by: GroupBy = None,
     mpp: Scale = None,
@@ -137,20 +152,54 @@ def evaluate(
     if (path is None) == (data is None):
         raise UserError("Name the labelled data once: cytoray evaluate MODEL DATA")
     result = cytoray.evaluate(
-        model, path or data or "", out=out, against=against, mpp=mpp, hierarchy=hierarchy, group_by=group_by
-    )
+        model, path or data or "", out=out, against=against, by=by, mpp=mpp, format=format, hierarchy=hierarchy,
+        group_by=group_by,
+    )  # fmt: skip
     print(json.dumps(result.metrics, indent=2)) if as_json else results.show_evaluation(result)
 
 
 @app.command()
-def inspect(
-    path: Annotated[str, typer.Argument(metavar="PATH", help="A data set's folder, or an annotation file.")],
+def prepare(
+    source: Annotated[
+        str, typer.Argument(metavar="SOURCE", help="A folder of slides or images, a manifest, or a slide.")
+    ],
+    out: Annotated[str, _option("URI", "The tile store. One that exists is added to.")],
+    tile_mpp: Annotated[
+        float | None, _option("NUMBER", "The tiles' µm per pixel. Default: the coarsest slide's.")
+    ] = None,
+    format: Format = None,
     hierarchy: Hierarchy = None,
     group_by: GroupBy = None,
+    mpp: Scale = None,
+    fix_leaks: FixLeaks = False,
+) -> None:
+    """Cut slides and their annotations into a tile store. The same command carries on, and adds new slides."""
+    result = cytoray.prepare(
+        source, out, tile_mpp=tile_mpp, format=format, hierarchy=hierarchy, group_by=group_by, mpp=mpp,
+        fix_leaks=fix_leaks,
+    )  # fmt: skip
+    results.show_preparation(result)
+    if result.failed:
+        raise UserError(
+            "\n".join([f"{len(result.failed)} of the images are not in the store.", *result.failed.values()])
+        )
+
+
+@app.command()
+def inspect(
+    path: Annotated[str, typer.Argument(metavar="PATH", help="A folder, an annotation file, a manifest or a slide.")],
+    out: Annotated[str | None, _option("DIR", "For a contact sheet with the labels drawn.")] = None,
+    storage: Annotated[str | None, _option("URI", "Where training keeps its splits. Default: CYTORAY_HOME.")] = None,
+    format: Format = None,
+    hierarchy: Hierarchy = None,
+    group_by: GroupBy = None,
+    mpp: Scale = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say what a data set holds, and what is wrong with it."""
-    found = cytoray.inspect(path, hierarchy=hierarchy, group_by=group_by)
+    """Say what a data set or a slide holds, and what is wrong with it."""
+    found = cytoray.inspect(
+        path, out=out, storage=storage, format=format, hierarchy=hierarchy, group_by=group_by, mpp=mpp
+    )
     print(json.dumps(found, indent=2)) if as_json else results.show_inspection(found)
 
 

@@ -2,14 +2,22 @@
 
 import dataclasses
 import json
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from cytoray.errors import some
-from cytoray.reports.wording import result_lines, trial_counts, trial_settings
+from cytoray.reports.wording import result_lines, tile_counts, trial_counts, trial_settings
 
 if TYPE_CHECKING:
-    from cytoray import EvaluationResult, ModelVersion, PredictionResult, TrainingResult, TuningResult
+    from cytoray import (
+        EvaluationResult,
+        ModelVersion,
+        PredictionResult,
+        PreparationResult,
+        TrainingResult,
+        TuningResult,
+    )
 
 
 def show_training(result: "TrainingResult") -> None:
@@ -33,6 +41,8 @@ def show_evaluation(result: "EvaluationResult") -> None:
     _print(_notes(metrics["notes"]))
     for scored in filter(None, (metrics, metrics.get("against"))):
         _print(result_lines(scored["model"], scored["test"], metrics["synthetic"]))
+    for value, part in metrics.get("by", {}).get("values", {}).items():
+        _print(result_lines(f"{metrics['by']['column']}={value}", part, metrics["synthetic"]))
     if result.out:
         print(f"Report: {result.out}/report.html")
 
@@ -51,12 +61,49 @@ def unreadable_images(result: "PredictionResult") -> str:
     return f"{len(result.unreadable)} of the images could not be read, and are listed in images.csv.\n{reasons}"
 
 
+def show_preparation(result: "PreparationResult") -> None:
+    slides = {name: slide for name, slide in result.slides.items() if slide.overview}
+    rows = [(name, slide.id, tile_counts(slide.counts), slide.overview or "") for name, slide in slides.items()]
+    _print(_notes(result.notes), _table([("Slide", "Id", "Tiles", "Overview"), *rows]) if rows else [])
+    counts = sum((Counter(slide.counts) for slide in result.slides.values()), Counter[str]())
+    reused = sum(slide.reused for slide in result.slides.values())
+    earlier = f", beside {result.earlier:,} from earlier sources" * bool(result.earlier)
+    print(f"Images: {len(result.slides) - reused:,} cut and {reused:,} done already{earlier}")
+    print(f"Tiles:  {tile_counts(counts)}{f', at {result.mpp:.3g} µm per pixel' if result.mpp else ''}")
+    print(f"Store:  {result.out} (train with: --data {result.out})")
+
+
 def show_inspection(found: dict[str, Any]) -> None:
-    kind = "synthetic images" if found["synthetic"] else "images"
-    print(f"{found['format']}: {found['images']:,} {kind} in {found['groups']:,} groups, {found['objects']:,} objects")
-    print(f"Hierarchy: {found['hierarchy']}. Scale: {found['mpp'] or 'unknown'}{' µm per pixel' * bool(found['mpp'])}.")
-    _print(_table([("  " + name, f"{count:>7,}") for name, count in found["classes"].items()]), _notes(found["notes"]))
-    _print([f"Problem: {problem}" for problem in found["problems"]] or ["No problems found."])
+    scales = [found["mpp"]] if found["mpp"] else found["scales"]
+    scale = " to ".join(f"{mpp:.3g}" for mpp in dict.fromkeys(scales[:1] + scales[-1:]))
+    if "width" in found:
+        held = f"{found['width']:,} × {found['height']:,} px, levels: {len(found['levels'])}, id {found['id']}"
+    else:
+        kind = "synthetic images" if found["synthetic"] else "images"
+        slides = f" ({found['slides']:,} slides)" * bool(found["slides"])
+        held = f"{found['images']:,} {kind}{slides} in {found['groups']:,} groups"
+    print(f"{found['format']}: {held}, {found['objects']:,} objects")
+    hierarchy = f" Hierarchy: {found['hierarchy']}." * bool(found["classes"])
+    print(f"Scale: {f'{scale} µm per pixel' if scale else 'unknown'}.{hierarchy}")
+    _print(_table(_class_rows(found)) if found["classes"] else [])
+    for column, counts in found["columns"].items():
+        print(f"Column {column}: {some([f'{value} ({count:,})' for value, count in counts.items()], shown=8)}")
+    _print(_notes(found["notes"]), [f"Problem: {problem}" for problem in found["problems"]] or ["No problems found."])
+    if "contact_sheet" in found:
+        print(f"Contact sheet: {found['contact_sheet']}")
+
+
+def _class_rows(found: dict[str, Any]) -> list[list[str]]:
+    parts = [found, *found["splits"].values()]
+    rows = [["", "all", *found["splits"], "box side in px: least, median, most" * bool(found["box_sides"])]]
+    rows += [[f"  {key}", *(f"{part[key]:,}" for part in parts), ""] for key in ("images", "groups")]
+    for name in found["classes"] if found["classes"] != found["labels"] or found["box_sides"] else ():
+        sides = ", ".join(f"{side:.0f}" for side in found["box_sides"].get(name, {}).values())
+        rows.append([f"  {name}", *(f"{part['classes'].get(name, 0):,}" for part in parts), sides])
+    return rows + [
+        [f"  {name}, whole image", *(f"{part['labels'].get(name, 0):,}" for part in parts), ""]
+        for name in found["labels"]
+    ]
 
 
 def show_models(versions: Sequence["ModelVersion"], as_json: bool) -> None:

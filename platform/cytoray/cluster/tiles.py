@@ -1,24 +1,36 @@
 """Writing and reading the tile store with Ray Data."""
 
 import logging
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 import ray.data
+from ray import cloudpickle
 from ray.exceptions import RayTaskError
+from ray.util.annotations import RayDeprecationWarning
 
 from cytoray.data.tile_store import Part, read_parts
 from cytoray.errors import UserError
 
 
 def write_parts(parts: Sequence[Part]) -> None:
-    """One task per part, on any node. They reserve no CPU, since a campaign's trials may hold them all."""
+    for _ in run_tasks([part.write for part in parts], len(parts)):
+        pass
+
+
+def run_tasks[T](tasks: Sequence[Callable[[], T]], batches: int) -> Iterator[T]:
+    """Each task's result, from any node. They reserve no CPU, since a campaign's trials may hold them all."""
     _quieten()
     try:
-        items = ray.data.from_items([{"part": part} for part in parts], override_num_blocks=len(parts))
-        pool = ray.data.TaskPoolStrategy(size=max(1, int(ray.cluster_resources().get("CPU", 0))))
-        items.map(_write, num_cpus=0, compute=pool).materialize()
+        items = ray.data.from_items([{"task": cloudpickle.dumps(task)} for task in tasks], override_num_blocks=batches)
+        pool = ray.data.TaskPoolStrategy(size=min(batches, max(1, int(ray.cluster_resources().get("CPU", 0)))))
+        with warnings.catch_warnings(action="ignore", category=RayDeprecationWarning):
+            # Without a limit, a file that crashes its decoder would be tried for ever.
+            results = items.map(_run, num_cpus=0, compute=pool, max_retries=3)
+        for row in results.iter_rows():
+            yield cloudpickle.loads(row["result"])
     except RayTaskError as error:
         raise first_user_error([error.cause]) or error from None
 
@@ -42,9 +54,8 @@ def first_user_error(errors: Sequence[BaseException | None]) -> UserError | None
     return None
 
 
-def _write(row: dict[str, Any]) -> dict[str, str]:
-    row["part"].write()
-    return {"file": row["part"].uri}
+def _run(row: dict[str, Any]) -> dict[str, bytes]:
+    return {"result": cloudpickle.dumps(cloudpickle.loads(row["task"])())}
 
 
 def _read(batch: pa.Table) -> Iterator[pa.Table]:

@@ -6,16 +6,19 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from cytoray import storage
-from cytoray.data.samples import Dataset, Sample
-from cytoray.errors import UserError, some
+from cytoray.data.duplicates import twins
+from cytoray.data.samples import SPLITS, Dataset, Sample, source
+from cytoray.data.tables import fold
+from cytoray.errors import UserError, counted, some, suggest
 
+NOT_STATED = "(not stated)"
 _NUMBERED_FIELD = re.compile(r"^(.+?)(?:[_\- ]+[xy]?\d+)+$")
 _FEWEST_SLIDES = 8  # Fewer prefixes than this are more often class or split names than slides.
 
 
 def identities(sample: Sample) -> list[str]:
     """Hashed ids under which this sample can be recognised again: its file's content, its patient, its slide."""
-    return [sample.content or storage.digest(sample.name), *map(storage.digest, sample.sources)]
+    return [sample.content or storage.digest(sample.name), *sample.sources, *sample.guessed]
 
 
 def by_group(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
@@ -25,18 +28,34 @@ def by_group(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
     return dict(groups)
 
 
+def by_attribute(samples: Iterable[Sample], column: str) -> dict[str, list[Sample]]:
+    """By the value in a manifest's column, under its first spelling."""
+    parts, spellings, columns = defaultdict(list), dict[str, str](), set[str]()
+    for sample in samples:
+        value = sample.attributes.get(fold(column)) or NOT_STATED
+        parts[spellings.setdefault(value.casefold(), value)].append(sample)
+        columns.update(sample.attributes)
+    if fold(column) not in columns:
+        remedy = suggest(fold(column), sorted(columns)) if columns else "Add a manifest that has it."
+        raise UserError(f"The data has no column {column}. {remedy}")
+    return dict(sorted(parts.items()))
+
+
 def without_groups(samples: list[Sample], seen: set[str]) -> list[Sample]:
     """Leaves out every group in which any sample has an identity in `seen`."""
     excluded = {sample.group for sample in samples if seen.intersection(identities(sample))}
     return [sample for sample in samples if sample.group not in excluded]
 
 
-def assign_groups(dataset: Dataset, pattern: str | None = None) -> None:
-    """Joins samples that share any identity, directly or through others."""
+def name_slides(dataset: Dataset, pattern: str | None) -> None:
     if pattern is not None:
         _slides_from_pattern(dataset, pattern)
-    elif not any(sample.sources for sample in dataset.samples):
+    elif len(dataset.samples) > 1 and not any(sample.sources for sample in dataset.samples):
         _slides_from_names(dataset)
+
+
+def assign_groups(dataset: Dataset, fix_leaks: bool = False) -> None:
+    """Joins samples that share any identity or look alike, directly or through others, and finds the leaks."""
     parent: dict[str, str] = {}
 
     def root(key: str) -> str:
@@ -45,11 +64,45 @@ def assign_groups(dataset: Dataset, pattern: str | None = None) -> None:
             key = parent[key]
         return key
 
-    for sample in dataset.samples:
-        first, *others = sorted({root(key) for key in identities(sample)})
+    def join(keys: Iterable[str]) -> None:
+        first, *others = sorted({root(key) for key in keys})
         parent.update(dict.fromkeys(others, first))
-    for sample in dataset.samples:
-        sample.group = root(identities(sample)[0])
+
+    def regroup(links: Iterable[Iterable[str]]) -> None:
+        for keys in links:
+            join(keys)
+        for sample in dataset.samples:
+            sample.group = root(identities(sample)[0])
+
+    regroup(twins({sample.content: sample.look for sample in dataset.samples}))
+    copies = [names for samples in by_group(dataset.samples).values() if len(names := _pictures(samples)) > 1]
+    dataset.notes += counted("Copies of one image are kept in one group", [" = ".join(c[:3]) for c in copies], "; ")
+    leaks = _leaks(dataset, "show the same image", fix_leaks)
+    regroup([identities(sample)[0], *sample.sources] for sample in dataset.samples)
+    leaks = _leaks(dataset, "are of one patient or slide", fix_leaks) | leaks
+    # A guess from names is no ground to refuse a split. Such a group goes whole to the earlier split.
+    regroup(map(identities, dataset.samples))
+    if fix_leaks:
+        dataset.notes += counted("Leaks mended by moving to the earlier split", list(leaks.values()), "; ")
+    else:
+        dataset.leaks = list(leaks.values())
+
+
+def _pictures(samples: list[Sample]) -> list[str]:
+    return list(dict.fromkeys(sample.picture for sample in samples))
+
+
+def _leaks(dataset: Dataset, relation: str, fix: bool) -> dict[tuple[str, str], str]:
+    leaks = {}
+    for samples in by_group(dataset.samples).values():
+        sides = {sample.split: sample for sample in reversed(samples) if sample.split}
+        if len(sides) > 1:
+            first, second, *_ = (sides[split] for split in SPLITS if split in sides)
+            pair = f"{first.picture} ({first.split}) and {second.picture} ({second.split})"
+            leaks[first.picture, second.picture] = f"{pair} {relation}"
+            for sample in samples if fix else ():
+                sample.split = first.split
+    return leaks
 
 
 def _slides_from_pattern(dataset: Dataset, pattern: str) -> None:
@@ -61,7 +114,7 @@ def _slides_from_pattern(dataset: Dataset, pattern: str) -> None:
         match = expression.search(sample.name)
         if not match or not match[min(1, expression.groups)]:
             raise UserError(f"--group-by {pattern} does not match {sample.name}. It must match every image's path.")
-        sample.sources += (f"slide:{match[min(1, expression.groups)].casefold()}",)
+        sample.sources += (source("slide", match[min(1, expression.groups)]),)
 
 
 def _slides_from_names(dataset: Dataset) -> None:
@@ -74,12 +127,13 @@ def _slides_from_names(dataset: Dataset) -> None:
     if len(slides) >= _FEWEST_SLIDES:
         for slide, samples in slides.items():
             for sample in samples:
-                sample.sources = (f"slide:{slide}",)
+                sample.guessed = (source("slide", slide),)
         dataset.notes.append(
-            f"Images are grouped into {len(slides)} slides by the start of their names ({some(list(slides))}). "
-            "If patients or slides are named another way, pass --group-by."
+            f"Images are grouped into {len(slides)} slides by the start of their names, unless --group-by says "
+            f"otherwise: {some(list(slides))}."
         )
     else:
         dataset.notes.append(
-            "No patient or slide is named, so each image is its own group. If several come from one, pass --group-by."
+            "No patient or slide is named, so each image is its own group. If several come from one, list them in a "
+            "manifest, or pass --group-by."
         )

@@ -9,6 +9,10 @@ from cytoray.data.tables import fold, read_table
 from cytoray.errors import UserError, suggest
 
 BUILT_IN = ("bethesda", "herlev", "sipakmed")
+ROLES = {"complete": ("complete", "fully annotated"), "ignore": ("ignore", "ignored", "exclude")}
+"""Labels that mark a region rather than a cell."""
+UNCLASSIFIED = "Unclassified"
+FLAT = "flat"
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,8 @@ class Hierarchy:
 
     name: str
     classes: tuple[CellClass, ...]
+    regions: tuple[tuple[str, ...], ...] = ()
+    """Each a role, and then the user's spellings of it."""
 
     @cached_property
     def _by_spelling(self) -> dict[str, CellClass]:
@@ -43,22 +49,41 @@ def load_hierarchy(name_or_uri: str) -> Hierarchy:
     return _built_in(name) if name in BUILT_IN else _read(name_or_uri, Path(name_or_uri).stem)
 
 
-def choose_hierarchy(first_use: Mapping[str, str], given: Hierarchy | None = None) -> Hierarchy:
-    """The hierarchy that holds all labels. `first_use` maps each label to the place where it first stands."""
+def region_role(label: str, given: Hierarchy | None = None) -> str | None:
+    if given and given.find(label):
+        return None
+    regions = [*(given.regions if given else ()), *((role, *spellings) for role, spellings in ROLES.items())]
+    return next((role for role, *spellings in regions if fold(label) in map(fold, spellings)), None)
+
+
+def is_built_in(label: str) -> bool:
+    return any(_built_in(name).find(label) for name in BUILT_IN)
+
+
+def choose_hierarchy(first_use: Mapping[str, str], given: Hierarchy | None = None) -> tuple[Hierarchy, list[str]]:
+    """The hierarchy that holds all labels, and any problems. `first_use` has the place where each first stands."""
     candidates = [given] if given else [_built_in(name) for name in BUILT_IN]
     best = max(candidates, key=lambda hierarchy: sum(hierarchy.find(label) is not None for label in first_use))
     unknown = [label for label in first_use if best.find(label) is None]
     if not unknown:
-        return best
-    if given or any(not entry.normal for entry in map(best.find, first_use) if entry):
-        raise UserError(
-            f"{first_use[unknown[0]]}: {unknown[0]!r} is not a class of the {best.name} hierarchy. "
-            f"{suggest(unknown[0].upper(), (entry.name for entry in best.classes))} "
-            "Correct it, or list your classes in a file and pass it with --hierarchy."
-        )
+        return best, []
+    strict = given or any(not entry.normal for entry in map(best.find, first_use) if entry)
+    problems = [
+        f"{first_use[label]} has no class. Give it one, or list {UNCLASSIFIED} in a file that you pass with "
+        "--hierarchy, as a class or as a region to ignore."
+        if label == UNCLASSIFIED
+        else f"{first_use[label]}: {label!r} is not a class of the {best.name} hierarchy. "
+        f"{suggest(label.upper(), (entry.name for entry in best.classes))} "
+        "Correct it, or list your classes in a file and pass it with --hierarchy."
+        for label in unknown
+        if strict or label == UNCLASSIFIED
+    ]
     names = {fold(label): label for label in sorted(first_use, reverse=True)}
-    classes = (CellClass(name, name, normal=best.find(name) is not None) for _, name in sorted(names.items()))
-    return Hierarchy("flat", tuple(classes))
+    known = {key: best.find(name) for key, name in names.items()}
+    classes = (
+        CellClass(name, name, bool((entry := known[key]) and entry.normal)) for key, name in sorted(names.items())
+    )
+    return Hierarchy(FLAT, tuple(classes)), problems
 
 
 @cache
@@ -67,18 +92,22 @@ def _built_in(name: str) -> Hierarchy:
 
 
 def _read(uri: str, name: str) -> Hierarchy:
-    classes, seen = [], set[str]()
+    classes, regions, seen = [], [], set[str]()
     for row in read_table(uri, ["class", "binary"]):
         binary = fold(row.text("binary"))
-        if binary not in ("normal", "abnormal"):
-            raise UserError(f"{row.place}: binary is {row.get('binary')!r}. Write normal or abnormal.")
+        if binary not in ("normal", "abnormal", *ROLES):
+            raise UserError(
+                f"{row.place}: binary is {row.get('binary')!r}. Write normal, abnormal, complete or ignore."
+            )
         label = row.text("class")
         spellings = tuple(spelling.strip() for spelling in row.get("spellings").split("|") if spelling.strip())
         folded = {fold(spelling) for spelling in (label, *spellings)}
         if folded & seen:
             raise UserError(f"{row.place}: {label} or one of its spellings names an earlier class too. Keep one.")
         seen |= folded
-        classes.append(
-            CellClass(label, row.get("middle") or label, binary == "normal", fold(row.get("lineage")), spellings)
-        )
-    return Hierarchy(name, tuple(classes))
+        if binary in ROLES:
+            regions.append((binary, label, *spellings))
+        else:
+            middle, lineage = row.get("middle") or label, fold(row.get("lineage"))
+            classes.append(CellClass(label, middle, binary == "normal", lineage, spellings))
+    return Hierarchy(name, tuple(classes), tuple(regions))

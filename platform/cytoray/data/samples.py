@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,16 @@ from cytoray import storage
 from cytoray.data.hierarchy import Hierarchy
 from cytoray.data.tables import fold
 
+if TYPE_CHECKING:
+    from shapely import Geometry
+
+Box = tuple[float, float, float, float]
+"""x0, y0, x1, y1."""
+Coverage = Literal["whole", "complete", "around", "unmarked"]
+"""Where every abnormal cell is taken to be marked: all over, in regions that say so, near annotations, or nowhere."""
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
-_SOURCE_KINDS = ("patient", "case", "slide")
+_SOURCE = re.compile(r"(patient|subject|case|slide|mrn)(?:id|no|nr|number|name|code)?")
 _SPLIT_WORDS: dict[str, Split] = {
     "train": "train",
     "training": "train",
@@ -29,15 +36,37 @@ _SPLIT_WORDS: dict[str, Split] = {
 class Cell(NamedTuple):
     """One annotated object. `box` is x0, y0, x1, y1 in pixels; `cluster` is None where the file does not say."""
 
-    box: tuple[float, float, float, float]
+    box: Box
     label: str
     place: str
     cluster: bool | None = None
+    shape: "Geometry | None" = None
+    """Its outline or its point, if it was not drawn as a box."""
+    nucleus: "Geometry | None" = None
+
+
+class Scan(NamedTuple):
+    """What cutting a slide needs to know before it opens it."""
+
+    downsamples: tuple[float, ...]
+    quick_to_open: bool
+
+
+class Tile(NamedTuple):
+    """Marks a sample as one piece of a slide. Boxes are in the piece's own pixels."""
+
+    slide: str
+    key: str
+    """Changes with the piece's pixels."""
+    core: Box
+    """The part that it answers for. The rest is a margin, which its neighbours share."""
+    neighbours: tuple[Box, ...]
+    """Cells in view whose centres lie outside the core."""
 
 
 @dataclass
 class Sample:
-    """One image and its annotations."""
+    """One image, slide or piece of a slide, and its annotations."""
 
     name: str
     cells: list[Cell] = field(default_factory=list)
@@ -47,12 +76,34 @@ class Sample:
     size: tuple[int, int] | None = None
     split: Split | None = None
     sources: tuple[str, ...] = ()
-    """Patient and slide, as far as they are known. Samples that share one are in one group."""
+    """Hashes of patient and slide, as far as they are stated. Samples that share one are in one group."""
+    guessed: tuple[str, ...] = ()
+    """The same, as the file's name suggests."""
     content: str = ""
     """Hash of the image file."""
+    look: bytes = b""
+    """A sketch by which copies of the image are recognised."""
     upright: bool = True
     """Whether the annotations refer to the image after its EXIF rotation."""
+    frame: Literal["pixels", "fractions", "scanned"] = "pixels"
+    """What the annotations count in until the image is opened: also its sides, or pixels from the scanned corner."""
     group: str = ""
+    label: str | None = None
+    """The class of the whole image."""
+    attributes: dict[str, str] = field(default_factory=dict)
+    mpp: float | None = None
+    mask: str | None = None
+    complete: list["Geometry"] = field(default_factory=list)
+    ignored: list["Geometry"] = field(default_factory=list)
+    coverage: Coverage = "whole"
+    scan: Scan | None = None
+    """Set for a slide, and not for a field."""
+    tile: Tile | None = None
+
+    @property
+    def picture(self) -> str:
+        """The name of the image or slide that it is, or is a piece of."""
+        return self.tile.slide if self.tile else self.name
 
     def boxes(self, clipped: bool = True) -> np.ndarray:
         """Shape (cells, 4). The box around a point may reach past the image unless clipped."""
@@ -71,6 +122,8 @@ class Annotations:
     """Whether each box is a square of fixed size around a marked nucleus, rather than an outline."""
     mpp: float | None = None
     synthetic: bool = False
+    hierarchy: Hierarchy | None = None
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -87,9 +140,17 @@ class Dataset:
     listed: dict[str, int] = field(default_factory=dict)
     """Objects per class as the files list them, before any was left out."""
     notes: list[str] = field(default_factory=list)
-    """What was repaired or left out."""
+    """What was repaired or left out. Names of files come after a colon, where they can be cut off."""
     problems: list[str] = field(default_factory=list)
     """What must be put right before training."""
+    unreadable: dict[str, str] = field(default_factory=dict)
+    """The same for single images, by name, which need not keep the others from being prepared."""
+    leaks: list[str] = field(default_factory=list)
+    """Where the data's own splits share a patient or an image."""
+
+    def is_normal(self, label: str | None) -> bool:
+        entry = self.hierarchy.find(label or "")
+        return entry is not None and entry.normal
 
     def part(self, split: Split) -> list[Sample]:
         return [sample for sample in self.samples if sample.split == split]
@@ -98,14 +159,16 @@ class Dataset:
         """Changes with any pixel, box, label or split, and not with where the files lie."""
         samples = [sample for sample in self.samples if splits is None or sample.split in splits]
         cells = [[(cell.box, cell.label, cell.cluster) for cell in sample.cells] for sample in samples]
-        images = [(sample.content, sample.upright, sample.split) for sample in samples]
+        images = [(sample.content, sample.upright, sample.split, sample.tile) for sample in samples]
         return storage.digest([images, cells, self.points, list(self.class_counts())])
 
     def describe(self) -> dict[str, Any]:
         def counts(split: Split | None) -> dict[str, Any]:
             samples, classes = self.part(split) if split else self.samples, self.class_counts(split)
             groups = len({sample.group for sample in samples})
-            return {"images": len(samples), "groups": groups, "objects": sum(classes.values()), "classes": classes}
+            labels = Counter(filter(None, {sample.picture: sample.label for sample in samples}.values()))
+            found = {"objects": sum(classes.values()), "classes": classes, "labels": dict(labels)}
+            return {"images": len(samples), "groups": groups, **found}
 
         return {
             "uri": self.uri,
@@ -125,10 +188,21 @@ class Dataset:
         return {entry.name: counts[entry.name] for entry in self.hierarchy.classes if entry.name in counts}
 
 
+def source(kind: str, value: object) -> str:
+    """Hashed at once, so that no patient's id travels with a sample."""
+    return storage.digest(f"{kind}:{str(value).strip().casefold()}")
+
+
+def source_kind(key: str) -> str | None:
+    """What a key such as `patient` or `Slide_ID` names, if it is an id."""
+    match = _SOURCE.fullmatch(fold(key))
+    return match[1] if match else None
+
+
 def sources_in(record: Mapping[str, Any]) -> tuple[str, ...]:
-    """The patient and slide that a row or JSON object names, under keys such as `patient` or `Slide_ID`."""
-    kinds = ((fold(key).removesuffix("id"), value) for key, value in record.items() if value not in (None, ""))
-    return tuple(f"{kind}:{str(value).strip().casefold()}" for kind, value in kinds if kind in _SOURCE_KINDS)
+    """The patient and slide that a row or JSON object names."""
+    stated = {key: value for key, value in record.items() if value not in (None, "")}
+    return tuple(source(kind, value) for key, value in stated.items() if (kind := source_kind(key)))
 
 
 def split_named(text: str) -> Split | None:

@@ -6,15 +6,15 @@ from collections import Counter
 import numpy as np
 
 from cytoray import storage
-from cytoray.data.groups import by_group, identities
+from cytoray.data.groups import NOT_STATED, by_attribute, by_group, identities
 from cytoray.data.samples import SPLITS, Dataset, Sample, Split
-from cytoray.errors import UserError
+from cytoray.errors import UserError, counted, suggest
 
 FORMAT = 1
 SHARES = np.array([0.7, 0.15, 0.15])
 
 
-def assign_splits(dataset: Dataset, ledger: str) -> None:
+def assign_splits(dataset: Dataset, ledger: str, remember: bool = True) -> None:
     """Gives every sample a split: the data set's own, else the one stored under `ledger`, else a new one."""
     groups = by_group(dataset.samples)
     stored = _read_ledger(ledger)
@@ -46,8 +46,38 @@ def assign_splits(dataset: Dataset, ledger: str) -> None:
             f"the {empty[0]} split. Add data, or check --group-by."
         )
     current = {key: sample.split for sample in dataset.samples for key in identities(sample)}
-    if new := {key: split for key, split in current.items() if stored.get(key) != split}:
+    if remember and (new := {key: split for key, split in current.items() if stored.get(key) != split}):
         storage.write_json(f"{ledger}/{time.time_ns()}-{storage.digest(new)}.json", {"format": FORMAT, "splits": new})
+
+
+def ledger_of(root: str, held_out: str | None) -> str:
+    """Splits that hold out a site are remembered apart, so that they move no group of the usual split."""
+    return f"{root}/held-out-splits/{storage.digest(held_out.casefold())}" if held_out else f"{root}/splits"
+
+
+def hold_out(dataset: Dataset, rule: str) -> None:
+    """Makes the images with `column=value` the test split, and leaves the others to training and validation."""
+    column, equals, value = rule.partition("=")
+    if not equals:
+        raise UserError(f"--hold-out {rule}: write it as column=value, such as site=north.")
+    parts = by_attribute(dataset.samples, column)
+    held = next((samples for name, samples in parts.items() if name.casefold() == value.strip().casefold()), None)
+    if held is None or len(parts) < 2:
+        remedy = suggest(value, parts) if held is None else "It is the only one, which leaves nothing to train on."
+        raise UserError(f"--hold-out {rule}: cannot hold out {value!r}. {remedy}")
+    names, groups = {sample.name for sample in held}, {sample.group for sample in held}
+    barred = [s for s in dataset.samples if s.name not in names and (s.group in groups or s.split == "test")]
+    unknown = [sample for sample in parts.get(NOT_STATED, ()) if sample.name not in names]
+    for what, samples in (
+        (f"Left out, since they share a patient with {rule} or are in the data's own test split", barred),
+        (f"Left out, since their {column} is not stated and might be {value}", unknown),
+    ):
+        dataset.notes += counted(what, list(dict.fromkeys(sample.picture for sample in samples)))
+    left_out = {sample.name for sample in (*barred, *unknown)}
+    dataset.samples = [sample for sample in dataset.samples if sample.name not in left_out]
+    for sample in dataset.samples:
+        sample.split = "test" if sample.name in names else sample.split or "train"
+    dataset.notes.append(f"The test split is {rule}, of which training sees nothing.")
 
 
 def _read_ledger(ledger: str) -> dict[str, Split]:
@@ -63,10 +93,13 @@ def _stratify(groups: dict[str, list[Sample]], chosen: dict[str, Split], allowed
     counts = {
         group: Counter(cell.label for sample in samples for cell in sample.cells) for group, samples in groups.items()
     }
+    pictures = {group: {sample.picture: sample.label for sample in samples} for group, samples in groups.items()}
+    for group, labelled in pictures.items():
+        counts[group].update(f"whole {label}" for label in labelled.values() if label)
     labels = sorted({label for count in counts.values() for label in count})
     # Per group: its share of each class, by cells and by groups alike, and then of all images.
     cells = np.array([[counts[group][label] for label in labels] for group in groups], float).reshape(len(groups), -1)
-    sizes = np.array([[len(samples)] for samples in groups.values()], float)
+    sizes = np.array([[len(names)] for names in pictures.values()], float)
     holders = (cells > 0).sum(0)
     shares = np.hstack([(cells / cells.sum(0) + (cells > 0) / holders) / 2, sizes / sizes.sum()])
     rarity = np.append(holders, len(groups) + 1)

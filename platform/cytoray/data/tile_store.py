@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cytoray import storage
-from cytoray.data.images import read_image
+from cytoray.data.pixels import read_sample
 from cytoray.data.samples import SPLITS, Dataset, Sample, Split
 from cytoray.data.tiling import Tiling
 from cytoray.recipes import restore
@@ -47,7 +47,7 @@ class Part:
     def write(self) -> None:
         rows = []
         for image, sample in enumerate(self.samples, start=self.first):
-            tiles = self.tiling.cut(read_image(sample.uri, sample.upright))
+            tiles = self.tiling.cut(read_sample(sample))
             for tile, (pixels, cells) in enumerate(zip(tiles, self.annotations(sample), strict=True)):
                 rows.append({"image": image, "tile": tile, "pixels": pixels.tobytes(), **cells})
         content = io.BytesIO()
@@ -57,8 +57,9 @@ class Part:
 
     def annotations(self, sample: Sample) -> Iterable[dict[str, np.ndarray]]:
         """The cells of each tile. One whose centre lies in another tile is `IGNORED` here."""
-        labels = np.array([self.classes.index(cell.label) for cell in sample.cells], np.int16)
-        clusters = np.array([bool(cell.cluster) for cell in sample.cells], bool)
+        others = len(sample.tile.neighbours) if sample.tile else 0
+        labels = np.array([self.classes.index(cell.label) for cell in sample.cells] + [IGNORED] * others, np.int16)
+        clusters = np.array([bool(cell.cluster) for cell in sample.cells] + [False] * others, bool)
         limit = np.array([self.tiling.width, self.tiling.height], np.float32)
         for moved, touching, centred in self.tiling.place(sample):
             yield {

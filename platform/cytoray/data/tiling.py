@@ -7,10 +7,13 @@ from itertools import product
 import numpy as np
 from PIL import Image
 
+from cytoray.data.pixels import read_sample
 from cytoray.data.samples import Sample
+from cytoray.data.stain import fit_stain, normalise_stain
 from cytoray.recipes import Count, Whole
 
 _GLASS = 255
+_STAIN_EXAMPLES = 48
 _MULTIPLE = 32  # The coarsest stride of common backbones.
 
 
@@ -24,6 +27,8 @@ class TileSettings:
     """Without `cell_size`: this many source pixels, or a whole image if that is smaller, become one tile."""
     overlap: Whole | None = None
     """Source pixels shared by neighbouring tiles. If null, enough to hold nearly any annotated cell."""
+    normalise_stain: bool = False
+    """Brings every image to the stain of the training images, in training and whenever the model is used."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,8 @@ class Tiling:
     width: int
     height: int
     overlap: int
+    stain: tuple[float, ...] | None = None
+    """The optical densities that each image is brought to."""
 
     def scaled(self, size: tuple[int, int]) -> tuple[int, int]:
         return max(1, round(size[0] * self.scale)), max(1, round(size[1] * self.scale))
@@ -56,9 +63,10 @@ class Tiling:
         return list(product(*self.starts(size)))
 
     def place(self, sample: Sample) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Per tile: all the sample's boxes in its pixels, which of them touch it, and which are centred in it."""
+        """Per tile: the sample's boxes, then its neighbours', which of them touch it, and which are centred in it."""
         assert sample.size
-        boxes = sample.boxes(clipped=False) * self.factors(sample.size)
+        others = np.array(sample.tile.neighbours if sample.tile else (), np.float32).reshape(-1, 4)
+        boxes = np.vstack([sample.boxes(clipped=False), others]) * self.factors(sample.size)
         limit = np.array([self.width, self.height])
         for origin in self.origins(sample.size):
             moved = boxes - np.array(origin * 2, np.float32)
@@ -71,7 +79,8 @@ class Tiling:
 
     def cut(self, image: Image.Image) -> Iterator[np.ndarray]:
         """Tiles (height, width, 3) in the order of `origins`, filled up with white."""
-        pixels = np.asarray(image.resize(self.scaled(image.size), Image.Resampling.BICUBIC))
+        scaled = image.resize(self.scaled(image.size), Image.Resampling.BICUBIC)
+        pixels = np.asarray(normalise_stain(scaled, self.stain) if self.stain else scaled)
         for x, y in self.origins(image.size):
             part = pixels[y : y + self.height, x : x + self.width]
             tile = np.full((self.height, self.width, 3), _GLASS, np.uint8)
@@ -91,4 +100,6 @@ def fit_tiling(samples: Sequence[Sample], boxes: np.ndarray, settings: TileSetti
     needed = np.minimum((np.quantile(sizes, 0.95, axis=0, method="higher") * scale).round(), settings.size)
     width, height = (np.ceil(needed / _MULTIPLE).astype(int) * _MULTIPLE).tolist()
     overlap = 1.5 * np.quantile(extents.max(1), 0.99) if settings.overlap is None else settings.overlap
-    return Tiling(scale, width, height, min(round(overlap * scale), min(width, height) // 2))
+    examples = map(read_sample, samples[:: -(-len(samples) // _STAIN_EXAMPLES)])
+    stain = fit_stain(examples) if settings.normalise_stain else None
+    return Tiling(scale, width, height, min(round(overlap * scale), min(width, height) // 2), stain)

@@ -9,7 +9,7 @@ import numpy as np
 
 from cytoray.data.samples import Sample
 from cytoray.evaluation.intervals import bootstrap, exact_share
-from cytoray.evaluation.matching import Findings, Ranking, annotated, match
+from cytoray.evaluation.matching import Findings, Ranking, annotated, answerable, match
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 COCO_MOST = 100
@@ -62,12 +62,19 @@ class Evaluation:
     def __init__(
         self, samples: Sequence[Sample], classes: Sequence[str], labels: Sequence[Findings], cells: Sequence[Findings]
     ) -> None:
-        self.samples, self.classes, self.labels, self.cells = samples, classes, labels, cells
+        self.samples, self.classes = samples, classes
+        self.labels, self.cells = (list(map(answerable, found, samples)) for found in (labels, cells))
         self.truth = [annotated(sample, classes) for sample in samples]
 
     @classmethod
     def of(cls, samples: Sequence[Sample], classes: Sequence[str], found: Sequence[Detections]) -> "Evaluation":
         return cls(samples, classes, [image.as_labels() for image in found], [image.as_cells() for image in found])
+
+    def only(self, samples: Sequence[Sample]) -> "Evaluation":
+        names = {sample.name for sample in samples}
+        rows = [row for row, sample in enumerate(self.samples) if sample.name in names]
+        labels, cells = ([found[row] for row in rows] for found in (self.labels, self.cells))
+        return Evaluation([self.samples[row] for row in rows], self.classes, labels, cells)
 
     @cached_property
     def by_class(self) -> list[Ranking]:

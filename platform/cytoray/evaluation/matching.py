@@ -29,6 +29,19 @@ def annotated(sample: Sample, classes: Sequence[str]) -> Findings:
     return Findings(sample.boxes(), labels, np.ones(len(labels)))[labels >= 0]
 
 
+def answerable(found: Findings, sample: Sample) -> Findings:
+    """Of a slide's tile, what is not a neighbour's to report. A cell on a seam counts once, wherever it is found."""
+    if sample.tile is None or not len(found):
+        return found
+    centres = found.boxes.reshape(-1, 2, 2).mean(1)
+    in_core = ((centres >= sample.tile.core[:2]) & (centres <= sample.tile.core[2:])).all(1)
+    own, theirs = (
+        overlaps(found.boxes, np.reshape(boxes, (-1, 4))).max(1, initial=0)
+        for boxes in (sample.boxes(), sample.tile.neighbours)
+    )
+    return found[np.where(np.maximum(own, theirs) >= 0.5, own >= theirs, in_core)]
+
+
 def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Intersection over union of boxes (n, 4) and (m, 4), as (n, m)."""
     first, second = first.astype(float)[:, None], second.astype(float)[None]

@@ -8,7 +8,7 @@ from typing import Any
 from PIL import Image
 
 from cytoray import storage
-from cytoray.data.images import MAX_PIXELS, read_ahead, read_image
+from cytoray.data.pixels import read_sample
 from cytoray.data.samples import Sample
 from cytoray.data.tiling import Tiling
 from cytoray.errors import UserError
@@ -16,12 +16,13 @@ from cytoray.evaluation.detection import Detections
 from cytoray.methods import get_method
 from cytoray.methods.detection import detect_images
 from cytoray.recipes import restore
+from cytoray.slides.images import MAX_PIXELS, read_ahead
+from cytoray.slides.scale import check_mpp
 from cytoray.training.hardware import Precision, autocast, fastest_precision, local_device
 from cytoray.training.stages import read_weights
 
 FORMAT = 1
 CARD, WEIGHTS = "card.json", "weights.safetensors"
-_MPP_RANGE = (0.05, 4)
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class TrainedModel:
         return detect_images(detect, (self.checked(image, mpp) for image in images), tiling, self._device)
 
     def detect_samples(self, samples: Iterable[Sample], mpp: float | None) -> Iterator[Detections]:
-        return self.detect(read_ahead(lambda sample: read_image(sample.uri, sample.upright), samples), mpp)
+        return self.detect(read_ahead(read_sample, samples), mpp)
 
     def checked(self, image: Image.Image, mpp: float | None) -> Image.Image:
         if image.width * image.height * (self.card.tiling.scale * self.zoom(mpp)) ** 2 > MAX_PIXELS:
@@ -95,11 +96,3 @@ class TrainedModel:
             stated = f", {self.card.mpp:g} µm per pixel. If they have another, pass --mpp" if self.card.mpp else ""
             caveats.append(f"The images are taken to be at the scale of the model's source images{stated}.")
         return caveats
-
-
-def check_mpp(mpp: float) -> None:
-    if not _MPP_RANGE[0] <= mpp <= _MPP_RANGE[1]:
-        raise UserError(
-            f"A scale of {mpp:g} µm per pixel is outside {_MPP_RANGE[0]} to {_MPP_RANGE[1]}. "
-            "Check --mpp: a 40× scan has about 0.25."
-        )

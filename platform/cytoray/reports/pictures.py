@@ -5,7 +5,7 @@ import io
 import numpy as np
 from PIL import ImageDraw, ImageFont
 
-from cytoray.data.images import read_image
+from cytoray.data.pixels import read_sample
 from cytoray.evaluation.detection import Evaluation, match_flagged
 
 _SIDE = 900
@@ -24,7 +24,7 @@ def choose_images(evaluation: Evaluation, threshold: float, count: int = 6) -> l
 def draw_findings(evaluation: Evaluation, image: int, threshold: float, synthetic: bool) -> bytes:
     """A JPEG with flagged cells in green if annotated and in orange if not, and missed cells in red."""
     sample, truth, cells = evaluation.samples[image], evaluation.truth[image], evaluation.cells[image]
-    picture = read_image(sample.uri, sample.upright)
+    picture = read_sample(sample)
     scale = _SIDE / max(picture.size)
     picture = picture.resize((max(1, round(picture.width * scale)), max(1, round(picture.height * scale))))
     draw, font = ImageDraw.Draw(picture), ImageFont.load_default(14)

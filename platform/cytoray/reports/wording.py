@@ -17,6 +17,19 @@ METRIC_NAMES = {
     "precision": "Precision",
     "false_per_image": "False alarms per image",
 }
+TILE_FINDINGS = {
+    "cells": "kept",
+    "glass": "empty glass",
+    "blur": "blurred",
+    "pen": "pen marks",
+    "bubble": "bubbles",
+    "outside": "outside the regions in use",
+}
+
+
+def tile_counts(counts: Mapping[str, int]) -> str:
+    shown = {name: counts.get(finding, 0) for finding, name in TILE_FINDINGS.items()}
+    return ", ".join(f"{count:,} {name}" for name, count in shown.items() if count or name == "kept")
 
 
 def with_interval(section: Mapping[str, Any], metric: str) -> str:

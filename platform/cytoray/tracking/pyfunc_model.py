@@ -6,9 +6,9 @@ import pandas as pd
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
 
-from cytoray.data.images import decode, to_rgb
 from cytoray.evaluation.predictions import Prediction, predictions
 from cytoray.methods.trained import TrainedModel
+from cytoray.slides.images import decode, to_rgb
 
 
 class Detector(PythonModel):

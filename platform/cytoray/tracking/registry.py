@@ -23,7 +23,7 @@ from cytoray.tracking.runs import Run
 
 CHAMPION = "champion"
 _NEEDED_TO_PREDICT = (
-    "mlflow torch torchvision timm safetensors numpy pandas pillow pyarrow scipy fsspec pyyaml defusedxml"
+    "mlflow torch torchvision timm safetensors numpy pandas pillow pyarrow scipy fsspec pyyaml charset-normalizer"
 )
 _COLUMN_TYPES = {int: "long", float: "double", str: "string", bool: "boolean"}
 

@@ -8,15 +8,16 @@ import torch
 
 from cytoray.cluster.connection import cluster_exists, connected
 from cytoray.cluster.workers import node_resources
-from cytoray.data.dataset import open_dataset
+from cytoray.data.coverage import keep_marked, thin_empty_tiles
+from cytoray.data.dataset import Reading, open_dataset
 from cytoray.data.samples import Dataset
-from cytoray.data.splits import assign_splits
+from cytoray.data.splits import assign_splits, hold_out, ledger_of
 from cytoray.data.synthetic import ensure_smears
 from cytoray.errors import UserError
 from cytoray.methods.base import Plan
 from cytoray.methods.job import Job
-from cytoray.methods.trained import check_mpp
 from cytoray.tracking import registry
+from cytoray.workflows.preparation import as_fields
 from cytoray.workflows.progress import Display
 
 
@@ -28,13 +29,11 @@ def has_gpus(stack: contextlib.ExitStack) -> bool:
     return any(node.get("GPU") for node in node_resources())
 
 
-def check_options(name: str | None, seed: int, mpp: float | None) -> None:
+def check_options(name: str | None, seed: int) -> None:
     if name is not None:
         registry.check_name(name)
     if not 0 <= seed < 2**32:
         raise UserError(f"--seed must be from 0 to {2**32 - 1}.")
-    if mpp is not None:
-        check_mpp(mpp)
 
 
 def check_workers(workers: int | None, plan: Plan) -> None:
@@ -45,12 +44,22 @@ def check_workers(workers: int | None, plan: Plan) -> None:
 
 
 def split_data(
-    data: str | Path | None, root: str, hierarchy: str | None, group_by: str | None, mpp: float | None, display: Display
+    data: str | Path | None,
+    root: str,
+    reading: Reading,
+    held_out: str | None,
+    stack: contextlib.ExitStack,
+    display: Display,
 ) -> Dataset:
+    """Slides are split before they are cut, so that a mistake costs no time."""
     display.doing("Drawing synthetic smears" if data is None else "Reading the data")
-    dataset = open_dataset(ensure_smears(f"{root}/synthetic") if data is None else str(data), hierarchy, group_by)
-    dataset.mpp = mpp or dataset.mpp
-    assign_splits(dataset, f"{root}/splits")
+    dataset = open_dataset(ensure_smears(f"{root}/synthetic") if data is None else str(data), reading)
+    keep_marked(dataset)
+    if held_out is not None:
+        hold_out(dataset, held_out)
+    assign_splits(dataset, ledger_of(root, held_out))
+    dataset = as_fields(dataset, root, stack, display)
+    thin_empty_tiles(dataset)
     return dataset
 
 

@@ -7,10 +7,11 @@ from pathlib import Path
 from PIL import Image
 
 from cytoray import storage
-from cytoray.data.images import SUFFIXES, is_image, read_ahead, read_image
 from cytoray.data.tables import format_table
 from cytoray.errors import UserError, some
 from cytoray.evaluation.predictions import Prediction, predictions
+from cytoray.slides.files import is_slide, open_slide
+from cytoray.slides.images import SUFFIXES, is_image, read_ahead, read_image
 from cytoray.workflows.models import load
 from cytoray.workflows.output import output_folder, write_files
 from cytoray.workflows.progress import Display
@@ -45,6 +46,8 @@ def predict(
 
         def attempt(name: str) -> Image.Image | UserError:
             try:
+                if is_slide(files[name]) and files[name].lower().endswith((".tif", ".tiff")):
+                    open_slide(files[name]).close()  # Pillow would take one channel of many for a grey image.
                 return trained.checked(read_image(files[name]), mpp)
             except UserError as error:
                 return error

@@ -1,12 +1,14 @@
 """`evaluate`: a registered model on labelled data that it has not seen."""
 
+import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from cytoray import storage
-from cytoray.data.dataset import open_dataset
-from cytoray.data.groups import without_groups
+from cytoray.data.coverage import keep_marked
+from cytoray.data.dataset import Reading, all_problems, refuse, survey
+from cytoray.data.groups import by_attribute, without_groups
 from cytoray.data.samples import Dataset, Sample
 from cytoray.data.tables import fold
 from cytoray.errors import UserError, some
@@ -17,6 +19,7 @@ from cytoray.reports.page import report_files
 from cytoray.reports.wording import few_groups
 from cytoray.workflows.models import load
 from cytoray.workflows.output import output_folder, write_files
+from cytoray.workflows.preparation import as_fields
 from cytoray.workflows.progress import Display
 
 
@@ -33,7 +36,9 @@ def evaluate(
     *,
     out: str | Path | None = None,
     against: str | None = None,
+    by: str | None = None,
     mpp: float | None = None,
+    format: str | None = None,
     hierarchy: str | None = None,
     group_by: str | None = None,
     quiet: bool = False,
@@ -41,20 +46,28 @@ def evaluate(
     """Scores a model on the groups that neither trained it nor chose its weights and operating point.
 
     With `out`, writes `metrics.json` and `report.html`. With `against`, a second model is scored on the same
-    cells, and McNemar's test says whether one of them misses more.
+    cells, and McNemar's test says whether one of them misses more. `by` is a column of the manifest.
     """
-    with Display(quiet) as display:
+    with Display(quiet) as display, contextlib.ExitStack() as stack:
         display.doing("Reading the data")
-        dataset = open_dataset(str(data), hierarchy, group_by)
+        dataset = survey(str(data), Reading(format, hierarchy, group_by, mpp))
+        dataset.leaks = []  # The data's own splits are not used here.
+        refuse(all_problems(dataset))
+        keep_marked(dataset)
+        if by is not None:
+            by_attribute(dataset.samples, by)
         trained = [load(uri) for uri in filter(None, (model, against))]
         card = trained[0].card
         if trained[-1].card.classes != card.classes:
             raise UserError(f"{model} and {against} detect different classes, so they cannot be compared.")
-        samples = _unseen(dataset, [each.card for each in trained])
         folder = None if out is None else output_folder(out)
+        dataset.samples = _unseen(dataset, [each.card for each in trained])
+        dataset = as_fields(dataset, storage.absolute(storage.home()), stack, display)
+        stack.close()
+        described, samples = dataset.describe(), _respelt(dataset, card)
         evaluations = []
         for number, each in enumerate(trained):
-            scale = mpp or (dataset.mpp if each.card.mpp else None)
+            scale = dataset.mpp if each.card.mpp or mpp or samples[0].scan else None
             dataset.notes += [caveat for caveat in each.caveats(scale) if caveat not in dataset.notes]
             found = []
             for cells in each.detect_samples(samples, scale):
@@ -67,10 +80,14 @@ def evaluate(
             "synthetic": dataset.synthetic,
             "threshold": card.threshold,
             "test": evaluations[0].summary(card.threshold),
-            "data": dataset.describe(),
+            "data": described,
             "notes": dataset.notes,
         }
         dataset.notes += few_groups(metrics["test"])
+        if by is not None:
+            parts = by_attribute(samples, by).items()
+            values = {value: evaluations[0].only(part).summary(card.threshold) for value, part in parts}
+            metrics["by"] = {"column": by, "values": values}
         if against:
             threshold = trained[1].card.threshold
             first, second = evaluations[0].hits(card.threshold), evaluations[1].hits(threshold)
@@ -87,7 +104,6 @@ def evaluate(
 
 
 def _unseen(dataset: Dataset, cards: list[Card]) -> list[Sample]:
-    """The samples to score, with labels spelt as the model spells them."""
     untrained = without_groups(dataset.samples, {key for card in cards for key in card.trained_on})
     samples = without_groups(untrained, {key for card in cards for key in card.validated_on})
     for before, after, why in (
@@ -99,14 +115,19 @@ def _unseen(dataset: Dataset, cards: list[Card]) -> list[Sample]:
             dataset.notes.append(f"Left out {len(before) - len(after)} images in {groups} groups that {why}.")
     if not samples:
         raise UserError(f"The model was trained or validated on every group in {dataset.uri}. Give it other data.")
-    spelling = {fold(name): name for name in cards[0].classes}
+    return samples
+
+
+def _respelt(dataset: Dataset, card: Card) -> list[Sample]:
+    """With labels spelt as the model spells them."""
+    samples, spelling = dataset.samples, {fold(name): name for name in card.classes}
     for sample in samples:
         sample.cells = [cell._replace(label=spelling.get(fold(cell.label), cell.label)) for cell in sample.cells]
     labels = {cell.label for sample in samples for cell in sample.cells}
-    unknown = sorted(label for label in labels - set(cards[0].classes) if not dataset.hierarchy[label].normal)
-    if unknown and not labels.intersection(cards[0].classes):
+    unknown = sorted(label for label in labels - set(card.classes) if not dataset.hierarchy[label].normal)
+    if unknown and not labels.intersection(card.classes):
         raise UserError(
-            f"{dataset.uri} has {some(unknown)}, but the model detects {', '.join(cards[0].classes)}. "
+            f"{dataset.uri} has {some(unknown)}, but the model detects {', '.join(card.classes)}. "
             "Give it data with those classes, or map the names with --hierarchy."
         )
     if unknown:

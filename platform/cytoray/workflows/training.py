@@ -11,6 +11,7 @@ from cytoray.cluster.connection import connected
 from cytoray.cluster.tiles import write_parts
 from cytoray.cluster.trainer import run_on_workers
 from cytoray.cluster.workers import Workers, node_resources, size_workers
+from cytoray.data.dataset import Reading
 from cytoray.data.tile_store import TileStore, build_store
 from cytoray.methods import get_method
 from cytoray.methods.job import Job, Trained
@@ -36,9 +37,12 @@ def train(
     name: str | None = None,
     out: str | Path | None = None,
     storage: str | Path | None = None,
+    format: str | None = None,
     hierarchy: str | None = None,
     group_by: str | None = None,
     mpp: float | None = None,
+    hold_out: str | None = None,
+    fix_leaks: bool = False,
     quiet: bool = False,
 ) -> TrainingResult:
     """Trains, evaluates and registers a model. The arguments are the command's options; `settings` is `--set`.
@@ -48,11 +52,12 @@ def train(
     with Display(quiet) as display, contextlib.ExitStack() as stack:
         chosen = get_method(method)
         recipe_name, resolved = choose_recipe(chosen, recipe, settings or {}, partial(inputs.has_gpus, stack))
-        inputs.check_options(name, seed, mpp)
+        inputs.check_options(name, seed)
         root = output_folder(files.home() if storage is None else storage)
         folder = None if out is None else output_folder(out)
 
-        dataset = inputs.split_data(data, root, hierarchy, group_by, mpp, display)
+        reading = Reading(format, hierarchy, group_by, mpp, fix_leaks)
+        dataset = inputs.split_data(data, root, reading, hold_out, stack, display)
         plan = chosen.plan(resolved, dataset)
         inputs.check_workers(workers, plan)
         inputs.describe(dataset, display)

@@ -14,6 +14,7 @@ from cytoray.cluster.campaign import run_trials
 from cytoray.cluster.connection import connected
 from cytoray.cluster.tiles import write_parts
 from cytoray.cluster.workers import node_resources, size_trials
+from cytoray.data.dataset import Reading
 from cytoray.data.samples import Dataset
 from cytoray.data.tile_store import build_store
 from cytoray.errors import UserError
@@ -52,9 +53,12 @@ def tune(
     name: str | None = None,
     out: str | Path | None = None,
     storage: str | Path | None = None,
+    format: str | None = None,
     hierarchy: str | None = None,
     group_by: str | None = None,
     mpp: float | None = None,
+    hold_out: str | None = None,
+    fix_leaks: bool = False,
     quiet: bool = False,
 ) -> TuningResult:
     """Runs a campaign, or carries on with it, and registers its winner. The arguments are the command's options."""
@@ -63,14 +67,15 @@ def tune(
         searched = dataclasses.replace(searched, recipe=recipe or searched.recipe)
         budget = _budget(searched, trials, time)
         _check_resources(concurrent, gpus)
-        inputs.check_options(name, seed, mpp)
+        inputs.check_options(name, seed)
         method, changes = get_method(searched.method), searched.settings | dict(settings or {})
         on_gpus = partial(inputs.has_gpus, stack) if gpus is None else lambda: gpus > 0
         recipe_name, base = choose_recipe(method, searched.recipe, changes, on_gpus)
         root = output_folder(files.home() if storage is None else storage)
         folder = None if out is None else output_folder(out)
 
-        dataset = inputs.split_data(data, root, hierarchy, group_by, mpp, display)
+        reading = Reading(format, hierarchy, group_by, mpp, fix_leaks)
+        dataset = inputs.split_data(data, root, reading, hold_out, stack, display)
         first_plan = method.plan(base, dataset)
         inputs.check_workers(workers, first_plan)
         inputs.describe(dataset, display)

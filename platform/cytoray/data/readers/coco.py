@@ -1,37 +1,34 @@
 """COCO detection files, one for all images or one per split."""
 
-import json
 from pathlib import PurePosixPath
 from typing import Any
 
+import shapely
+
 from cytoray import storage
+from cytoray.data.readers import shapes
+from cytoray.data.readers.documents import laid_out_as, read_json
 from cytoray.data.samples import Annotations, Cell, Sample, sources_in, split_named
 from cytoray.data.tables import parse_number
 from cytoray.errors import UserError
 
 
-def claims(uri: str) -> bool:
+def claims(uri: str, _start: str) -> bool:
     if not uri.lower().endswith(".json"):
         return False
-    content = storage.read_bytes(uri)
+    content = storage.read_bytes(uri).replace(b"\0", b"")
     return b'"file_name"' in content and b'"images"' in content
 
 
 def read(documents: list[str], _files: list[str]) -> Annotations:
     annotations = Annotations("COCO", [])
     for uri in documents:
-        try:
-            document = json.loads(storage.read_text(uri))
+        document = read_json(uri)
+        with laid_out_as("COCO", uri):
             samples, classes = _read_document(uri, document)
             info = document.get("info") or {}
             annotations.synthetic |= bool(info.get("synthetic"))
             annotations.mpp = parse_number(info["mpp"], uri, "info.mpp") if info.get("mpp") else annotations.mpp
-        except json.JSONDecodeError as error:
-            raise UserError(f"{uri}, line {error.lineno}: not valid JSON ({error.msg}). Export it again.") from error
-        except KeyError as error:
-            raise UserError(f"{uri} is not a complete COCO file: an entry lacks {error}. Add it.") from error
-        except (TypeError, AttributeError) as error:
-            raise UserError(f"{uri} does not have the layout of a COCO file ({error}). Export it again.") from error
         path = PurePosixPath(uri)
         for sample in samples:
             sample.origin = uri
@@ -62,6 +59,14 @@ def _read_document(uri: str, document: dict[str, Any]) -> tuple[list[Sample], tu
         x, y, box_width, box_height = (parse_number(value, place, "bbox") for value in entry["bbox"])
         said = entry.get("cluster", (entry.get("attributes") or {}).get("cluster", entry.get("iscrowd") or None))
         cluster = None if said is None else str(said).casefold() in ("1", "true", "yes")
-        cell = Cell((x, y, x + box_width, y + box_height), classes[str(entry["category_id"])], place, cluster)
+        box, label = (x, y, x + box_width, y + box_height), classes[str(entry["category_id"])]
+        cell = Cell(box, label, place, cluster, _outline(entry.get("segmentation")), _outline(entry.get("nuclei")))
         samples[str(entry["image_id"])].cells.append(cell)
     return list(samples.values()), tuple(classes.values())
+
+
+def _outline(polygons: Any) -> shapely.Geometry | None:
+    """None for a run-length mask, and for the placeholders that converters write."""
+    listed = polygons if isinstance(polygons, list) else []
+    drawn = [points for points in listed if isinstance(points, list) and len(points) >= 6 and len(points) % 2 == 0]
+    return shapely.union_all([shapes.polygon(shapes.coordinates(points)) for points in drawn]) if drawn else None

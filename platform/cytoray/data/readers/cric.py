@@ -1,6 +1,5 @@
 """The CRIC table: one row per marked nucleus."""
 
-from cytoray import storage
 from cytoray.data.samples import Annotations, Cell, Sample, sources_in
 from cytoray.data.tables import fold, read_table
 
@@ -8,10 +7,9 @@ BOX_SIDE = 90
 MPP = 0.25  # An estimate: CRIC states no scale.
 
 
-def claims(uri: str) -> bool:
-    if not uri.lower().endswith((".csv", ".tsv")):
-        return False
-    return "bethesdasystem" in fold(storage.read_bytes(uri)[:8192].decode(errors="ignore"))
+def claims(uri: str, start: str) -> bool:
+    words = fold(start[:2000]) if uri.lower().endswith((".csv", ".tsv", ".txt")) else ""
+    return "imagefilename" in words and ("nucleus" in words or "cellid" in words)
 
 
 def read(tables: list[str], _files: list[str]) -> Annotations:

@@ -1,30 +1,26 @@
 """Pascal VOC, as LabelImg writes it: one XML file per image, and optional lists of splits."""
 
 from pathlib import PurePosixPath
-from xml.etree.ElementTree import Element, ParseError
+from xml.etree.ElementTree import Element
 
-from defusedxml import DefusedXmlException, ElementTree
-
-from cytoray import storage
-from cytoray.data.images import is_image
+from cytoray.data.readers.documents import read_xml
+from cytoray.data.readers.split_lists import listed_splits
 from cytoray.data.samples import Annotations, Cell, Sample, Split, split_named
 from cytoray.data.tables import fold, parse_number
 from cytoray.errors import UserError
+from cytoray.slides.files import is_picture, stem
 
 
-def claims(uri: str) -> bool:
+def claims(uri: str, _start: str) -> bool:
     return uri.lower().endswith(".xml")
 
 
 def read(documents: list[str], files: list[str]) -> Annotations:
-    splits = _listed_splits(files)
-    image_stems = {PurePosixPath(uri).stem.casefold() for uri in files if is_image(uri)}
+    splits = listed_splits(_split_lists(files))
+    image_stems = {stem(uri) for uri in files if is_picture(uri)}
     samples = []
     for uri in documents:
-        try:
-            root = ElementTree.fromstring(storage.read_bytes(uri))
-        except (ParseError, DefusedXmlException, LookupError) as error:
-            raise UserError(f"{uri} is not plain, valid XML ({error}). Export it again.") from error
+        root = read_xml(uri)
         if root.tag != "annotation":
             continue
         path = PurePosixPath(uri)
@@ -53,14 +49,13 @@ def _cell(node: Element, place: str) -> Cell:
     return Cell((min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1)), label, place, cluster)
 
 
-def _listed_splits(files: list[str]) -> dict[str, Split]:
-    splits: dict[str, Split] = {}
-    for uri in files:
-        path = PurePosixPath(uri.casefold())
-        split = split_named(path.stem)
-        if split and "imagesets" in path.parts and path.suffix == ".txt" and path.stem.isalpha():
-            for line in storage.read_text(uri).casefold().splitlines():
-                stem = PurePosixPath(line.strip()).stem if is_image(line.strip()) else line.strip()
-                if splits.get(stem) != "train":
-                    splits[stem] = split
-    return splits
+def _split_lists(files: list[str]) -> dict[str, Split]:
+    paths = {uri: PurePosixPath(uri.casefold()) for uri in files}
+    return {
+        uri: split
+        for uri, path in paths.items()
+        if "imagesets" in path.parts
+        and path.suffix == ".txt"
+        and path.stem.isalpha()
+        and (split := split_named(path.stem))
+    }

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cytoray.data.images import read_image
 from cytoray.data.nuclei import count_nuclei
+from cytoray.data.pixels import read_sample
 from cytoray.data.samples import Cell, Dataset, Sample
 from cytoray.data.tables import fold, format_table, read_table
 from cytoray.errors import UserError
@@ -64,7 +64,7 @@ def assign_forms(dataset: Dataset, classes: Sequence[str], corrections: str | No
             elif cell.cluster is not None:
                 cluster, basis = cell.cluster, "annotation"
             else:
-                pixels = np.asarray(read_image(sample.uri, sample.upright)) if pixels is None else pixels
+                pixels = np.asarray(read_sample(sample)) if pixels is None else pixels
                 x0, y0, x1, y1 = map(round, cell.box)
                 nuclei = count_nuclei(pixels[y0:y1, x0:x1])
                 cluster, basis = nuclei >= 2, f"nuclei counted: {nuclei}"

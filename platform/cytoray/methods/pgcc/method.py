@@ -133,7 +133,10 @@ def _balanced_counts(dataset: Dataset, classes: tuple[str, ...], tiling: Tiling)
     rows = []
     for sample in dataset.part("train"):
         labels = np.array([cell.label for cell in sample.cells], str)
-        rows += [[(labels[centred] == name).sum() for name in classes] for _, _, centred in tiling.place(sample)]
+        rows += [
+            [(labels[centred[: len(labels)]] == name).sum() for name in classes]
+            for _, _, centred in tiling.place(sample)
+        ]
     counts, totals = torch.tensor(np.array(rows)), dataset.class_counts("train")
     showings = 1 / (1 - copy_probability(counts, torch.tensor([totals[name] for name in classes])))
     return dict(zip(classes, (showings @ counts.double()).round().long().tolist(), strict=True))

@@ -28,7 +28,7 @@ def decode(content: bytes, name: str) -> Image.Image:
             raise UserError(f"{name} has one channel of more than 8 bits. Save it as 8-bit RGB.")
         image.load()
     except Image.DecompressionBombError as error:
-        raise UserError(f"{name} has more than {MAX_PIXELS // 10**6} megapixels. Cut it into fields.") from error
+        raise UserError(f"{name} has more than {MAX_PIXELS // 10**6} megapixels. Save it as a tiled TIFF.") from error
     except UnidentifiedImageError as error:
         raise UserError(f"{name} is not a readable image. Replace or remove it.") from error
     except (OSError, SyntaxError, ValueError) as error:

@@ -1,0 +1,95 @@
+"""A table with a row per image or slide: its patient, label and split, and whatever else the lab knows."""
+
+import re
+from dataclasses import dataclass
+
+from cytoray.data.samples import Sample, source_kind, sources_in, split_named
+from cytoray.data.tables import Row, headers, read_table, sheets
+from cytoray.errors import UserError
+from cytoray.slides.scale import check_mpp
+
+SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods")
+_FILE = ("file", "slide", "image", "path", "filename", "filepath", "imagename", "imagefile", "imagefilename",
+         "imagepath", "slidefile", "slidepath", "slidename", "slideid", "imageid")  # fmt: skip
+_LABEL = ("label", "diagnosis", "class")
+_PER_OBJECT = {"x0", "xmin", "nucleusx", "flagged"}
+_PERSONAL = re.compile(
+    r"(first|last|sur|given|family|full|fore)?name|.*(birth|address|phone|email|accession|insurance).*"
+    r"|dob|ssn|nhs.*|(post|zip)code|(comment|note|remark)s?"
+)
+_FEWEST_TO_TELL = 10
+
+
+@dataclass
+class Manifest:
+    rows: list[Sample]
+    has_labels: bool
+    withheld: list[str]
+    """Columns that may identify a patient, and so are not kept."""
+
+
+def is_manifest(uri: str) -> bool:
+    if "manifest" in uri.rpartition("/")[2].casefold():
+        return uri.lower().endswith((*SUFFIXES, ".txt"))
+    if not uri.lower().endswith(SUFFIXES):
+        return False
+    try:
+        found = [set(header) for text in sheets(uri).values() for _, _, header in headers(text)]
+    except UserError:  # It is named among the tables that were not read.
+        return False
+    telling = {*_LABEL, "split", "site", "mpp"}
+    return any(
+        header & set(_FILE)
+        and not header & _PER_OBJECT
+        and (header & telling or any(map(source_kind, header - {_file_column(header)})))
+        for header in found
+    )
+
+
+def read_manifests(uris: list[str]) -> Manifest:
+    rows = [row for uri in uris for row in {tuple(row.cells.items()): row for row in read_table(uri, [_FILE])}.values()]
+    if not rows:
+        raise UserError(f"{uris[0]} lists no image. Add a row for each.")
+    samples = [_sample(row) for row in rows]
+    withheld = [
+        column
+        for column in dict.fromkeys(column for sample in samples for column in sample.attributes)
+        if _PERSONAL.fullmatch(column)
+        or len({sample.attributes.get(column) for sample in samples}) == len(samples) >= _FEWEST_TO_TELL
+    ]
+    for sample in samples:
+        sample.attributes = {column: value for column, value in sample.attributes.items() if column not in withheld}
+    return Manifest(samples, any(sample.label for sample in samples), withheld)
+
+
+def _file_column(columns: set[str]) -> str:
+    """A slide's id names its file only if no other column does."""
+    return min(
+        (name for name in _FILE if name in columns), key=lambda name: bool(source_kind(name)) or "id" in name[-2:]
+    )
+
+
+def _sample(row: Row) -> Sample:
+    file = _file_column(set(row.columns))
+    label = next((name for name in _LABEL if name in row.columns), "label")
+    # An image without its patient could land in another split than the patient's others.
+    ids = {column: row.text(column) for column in row.columns if column != file and source_kind(column)}
+    split = split_named(row.get("split"))
+    if row.get("split") and not split:
+        raise UserError(f"{row.place}: split is {row.get('split')!r}. Write train, val or test, or leave it empty.")
+    others = [column for column in row.columns if column not in ("", *_FILE, label, "split", "mpp", *ids)]
+    return Sample(
+        row.text(file), origin=row.place, split=split, sources=sources_in(ids), label=row.get(label) or None,
+        attributes={column: row.get(column) for column in others}, mpp=_scale(row), coverage="unmarked",
+    )  # fmt: skip
+
+
+def _scale(row: Row) -> float | None:
+    if not row.get("mpp"):
+        return None
+    try:
+        mpp = float(row.get("mpp").replace(",", "."))
+    except ValueError as error:
+        raise UserError(f"{row.place}: mpp is {row.get('mpp')!r}, which is not a number. Correct it.") from error
+    check_mpp(mpp, row.place)
+    return mpp

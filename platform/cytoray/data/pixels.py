@@ -1,0 +1,31 @@
+"""A sample's pixels, from its own file or from its row in a tile store."""
+
+import re
+
+import pyarrow.parquet as pq
+from PIL import Image
+
+from cytoray import storage
+from cytoray.data.samples import Sample
+from cytoray.errors import UserError
+from cytoray.slides.images import decode, read_image, to_rgb
+
+_ROW = re.compile(r"(.*)#(\d+)")
+
+
+def read_sample(sample: Sample) -> Image.Image:
+    if sample.tile is None:
+        return read_image(sample.uri, sample.upright)
+    return to_rgb(decode(stored_bytes(sample, "jpeg") or b"", sample.name))
+
+
+def stored_bytes(sample: Sample, column: str) -> bytes | None:
+    """Each row is a group of its own, so that one is fetched without the others."""
+    place = _ROW.fullmatch(sample.uri or "")
+    assert place, "a tile's URI ends with its row"
+    try:
+        with storage.open_file(place[1]) as file:
+            return pq.ParquetFile(file).read_row_group(int(place[2]), [column], use_threads=False)[0][0].as_py()
+    except (OSError, ValueError) as error:
+        folder = place[1].rpartition("/")[0]
+        raise UserError(f"{place[1]} is missing or damaged. Delete {folder}, and prepare its slide again.") from error

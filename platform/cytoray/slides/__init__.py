@@ -1,0 +1,1 @@
+"""Opening slides, reading them at any scale, and telling cells from glass."""

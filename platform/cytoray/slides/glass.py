@@ -1,0 +1,77 @@
+"""Whether a tile holds cells. One lone cell is enough, and whatever is not clearly an artefact counts as one."""
+
+from typing import Literal
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+Finding = Literal["cells", "glass", "blur", "pen", "bubble"]
+
+# Lengths are in µm, and brightness runs from 0 to 255.
+_STAINED = 18
+_SMALLEST_AREA = 20
+DIMMEST_GLASS = 170
+_INK_SHARE, _INK_GRAIN, _INK_WIDTH, _INK_EDGE = 0.75, 14, 45, 12
+_GREY, _RIM_LENGTH, _RIM_FILL, _RIM_EDGE = 14, 80, 0.35, 3
+_SHARP, _SHARP_OVER = 0.075, 15
+
+
+def examine(pixels: np.ndarray, mpp: float) -> Finding:
+    """Works at 1 µm per pixel, where the smallest nucleus still covers twenty."""
+    size = tuple(max(1, round(side * mpp)) for side in pixels.shape[1::-1])
+    small = np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BOX, reducing_gap=1))  # type: ignore[arg-type]
+    channels = np.ascontiguousarray(small.transpose(2, 0, 1), np.float32)
+    glass = glass_colour(small).clip(DIMMEST_GLASS).astype(np.float32)
+    density = glass[:, None, None] - channels
+    stained = density.max(0) > _STAINED
+    if not _holds_object(stained):
+        return "glass"
+    brightness = channels.mean(0)
+    ink = _ink(brightness, float(glass.mean()))
+    rims = _rims(stained & (np.ptp(density, axis=0) < _GREY))
+    if not _holds_object(rest := stained & ~ink & ~rims):
+        return "pen" if ink.any() else "bubble"
+    detail = np.abs(brightness - ndimage.gaussian_filter(brightness, 1.5))
+    return "cells" if (rest & (detail > _SHARP * _range(brightness, _SHARP_OVER).clip(_STAINED))).any() else "blur"
+
+
+def glass_colour(pixels: np.ndarray) -> np.ndarray:
+    """Of the brightest pixels, but not of pure white if there is other glass: that is where nothing was scanned."""
+    flat = pixels[::4, ::4].reshape(-1, 3)
+    scanned = flat[flat.min(1) < 255]
+    if len(scanned) > len(flat) / 50 and (colour := np.percentile(scanned, 90, axis=0)).min() > 200:
+        return colour
+    return np.percentile(flat, 95, axis=0)
+
+
+def _holds_object(mask: np.ndarray) -> bool:
+    return bool(mask.any() and np.bincount(ndimage.label(mask)[0].ravel())[1:].max() >= _SMALLEST_AREA)
+
+
+def _range(values: np.ndarray, side: int) -> np.ndarray:
+    return ndimage.maximum_filter(values, side) - ndimage.minimum_filter(values, side)
+
+
+def _ink(brightness: np.ndarray, glass: float) -> np.ndarray:
+    """Dark and without detail over more than a cell's width. A dark sheet of cells has nuclei, and so is not."""
+    dark = brightness < _INK_SHARE * glass
+    if dark.sum() < _INK_WIDTH**2 / 4:
+        return np.zeros_like(dark)
+    flat = dark & (_range(brightness, 5) < _INK_GRAIN)
+    inked = ndimage.maximum_filter(ndimage.minimum_filter(flat, _INK_WIDTH), _INK_WIDTH)
+    inked = ndimage.binary_propagation(inked, mask=flat)
+    # Only the stroke's edge is added. What breaks its flatness from within may be a cell under the ink.
+    near_glass = ndimage.maximum_filter(~dark, _INK_EDGE + 1)
+    return inked | (ndimage.maximum_filter(inked, 2 * _INK_EDGE + 1) & near_glass)
+
+
+def _rims(grey: np.ndarray) -> np.ndarray:
+    """Thin and colourless, and either long or cut off by a corner."""
+    labels, count = ndimage.label(grey, np.ones((3, 3)))
+    areas, is_rim = np.bincount(labels.ravel()), np.zeros(count + 1, bool)
+    for label, place in enumerate(ndimage.find_objects(labels), start=1):
+        length = max(span.stop - span.start for span in place)
+        in_corner = all(span.start == 0 or span.stop == side for span, side in zip(place, grey.shape, strict=True))
+        is_rim[label] = (length >= _RIM_LENGTH or in_corner) and areas[label] < _RIM_FILL * length**2
+    return ndimage.maximum_filter(is_rim[labels], 2 * _RIM_EDGE + 1) if is_rim.any() else np.zeros_like(grey)
