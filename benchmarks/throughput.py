@@ -19,7 +19,7 @@ import peer
 from cytoray.data.dataset import open_dataset
 from cytoray.data.splits import assign_splits
 from cytoray.data.synthetic import Smears, ensure_smears
-from cytoray.data.tile_store import build_store
+from cytoray.data.training_tiles import build_tiles
 from cytoray.methods import get_method
 from cytoray.recipes import override
 from cytoray.training.feed import Batch, Feed
@@ -108,7 +108,7 @@ def main() -> None:
         assign_splits(dataset, f"{root}/splits")
         for name, switches in ABLATIONS.items():
             plan = method.plan(override(recipe, switches), dataset)
-            feed, weights = Feed(build_store(dataset, plan.tiling, root), DEVICE), start
+            feed, weights = Feed(build_tiles(dataset, plan.tiling, root), DEVICE), start
             for stage in plan.stages:
                 task = stage.build(stage.settings, weights).to(DEVICE, memory_format=torch.channels_last).train()
                 batches = list(islice(feed.batches(options.batch, task.showings, 0), 4))

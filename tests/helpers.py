@@ -10,7 +10,7 @@ from PIL import Image
 
 from cytoray.data.dataset import open_dataset
 from cytoray.data.splits import assign_splits
-from cytoray.data.tile_store import build_store
+from cytoray.data.training_tiles import build_tiles
 from cytoray.methods import get_method
 from cytoray.methods.job import Job
 from cytoray.recipes import override
@@ -47,7 +47,7 @@ def prepare(data, root, changes=None, seed=0, recipe=None):
     dataset = open_dataset(str(data))
     assign_splits(dataset, f"{root}/splits")
     plan = method.plan(recipe, dataset)
-    store = build_store(dataset, plan.tiling, f"{root}/tiles")
+    store = build_tiles(dataset, plan.tiling, f"{root}/tiles")
     return Job.of(method, recipe, plan, dataset, seed, str(root)), Feed(store, CPU)
 
 

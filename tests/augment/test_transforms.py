@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from cytoray.augment.colour import recolour, restain
 from cytoray.augment.geometry import orientation, warp_boxes, warp_pixels
 from cytoray.augment.occlusion import cut_out, mix_up
-from cytoray.data.tile_store import IGNORED, PADDING
+from cytoray.data.training_tiles import IGNORED, PADDING
 
 
 @given(st.booleans(), st.booleans(), st.integers(0, 3), st.floats(0.7, 1.4), st.integers(-6, 6))

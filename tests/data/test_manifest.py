@@ -116,3 +116,9 @@ def test_a_site_that_is_held_out_is_the_whole_test_split_and_in_no_other(tmp_pat
     assign_splits(dataset, str(tmp_path / "ledger"))
     found = {split: [each.attributes["site"] for each in dataset.part(split)] for split in ("train", "val", "test")}
     assert (found["test"], found["train"] + found["val"]) == (["North"] * 5, ["south"] * 13)
+
+
+@pytest.mark.parametrize(("name", "content"), [("list.csv", b""), ("list.xlsx", b"PK"), ("list.xls", b"old")])
+def test_a_table_that_cannot_be_read_is_not_passed_over(name, content, tmp_path):
+    with pytest.raises(UserError, match=name):
+        read(tmp_path, content, name)

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from cytoray import storage
 from cytoray.data.dataset import open_dataset
 from cytoray.data.splits import assign_splits
-from cytoray.data.tile_store import IGNORED, build_store, open_store, read_parts
 from cytoray.data.tiling import Tiling
+from cytoray.data.training_tiles import IGNORED, build_tiles, open_tiles, read_parts
 from cytoray.errors import UserError
 from cytoray.slides.images import read_image
 from helpers import write_coco
@@ -34,7 +34,7 @@ def dataset(tmp_path):
 
 
 def test_a_store_on_another_file_system_holds_pixels_and_boxes(dataset, tmp_path):
-    store = build_store(dataset, Tiling(1, 48, 48, 8), f"memory://{tmp_path}")
+    store = build_tiles(dataset, Tiling(1, 48, 48, 8), f"memory://{tmp_path}")
     rows = store.unpack(pa.concat_tables(read_parts(store.files("train"))), "train")
     image = np.asarray(read_image(dataset.part("train")[0].uri))
     assert (rows["pixels"][0] == image[:, :48]).all()
@@ -46,14 +46,14 @@ def test_a_store_on_another_file_system_holds_pixels_and_boxes(dataset, tmp_path
 
 def test_a_store_is_reused_until_a_label_changes(dataset, tmp_path):
     written = []
-    uris = [build_store(dataset, Tiling(1, 64, 64, 8), str(tmp_path), written.append).uri for _ in range(2)]
+    uris = [build_tiles(dataset, Tiling(1, 64, 64, 8), str(tmp_path), written.append).uri for _ in range(2)]
     dataset.samples[0].cells[0] = dataset.samples[0].cells[0]._replace(box=(1, 1, 20, 20))
-    assert uris[0] == uris[1] != build_store(dataset, Tiling(1, 64, 64, 8), str(tmp_path), written.append).uri
+    assert uris[0] == uris[1] != build_tiles(dataset, Tiling(1, 64, 64, 8), str(tmp_path), written.append).uri
     assert len(written) == 2
 
 
 def test_a_later_format_is_refused(dataset, tmp_path):
-    manifest = f"{build_store(dataset, Tiling(1, 64, 64, 8), str(tmp_path)).uri}/manifest.json"
+    manifest = f"{build_tiles(dataset, Tiling(1, 64, 64, 8), str(tmp_path)).uri}/manifest.json"
     storage.write_json(manifest, json.loads(storage.read_text(manifest)) | {"format": 99})
     with pytest.raises(UserError, match="Upgrade cytoray"):
-        open_store(manifest.rpartition("/")[0])
+        open_tiles(manifest.rpartition("/")[0])

@@ -22,8 +22,8 @@ from cytoray.data.cutting import Cutting
 from cytoray.data.dataset import Reading, open_dataset
 from cytoray.data.masks import read_mask
 from cytoray.data.pixels import read_sample
-from cytoray.data.tile_store import IGNORED, Part
 from cytoray.data.tiling import Tiling
+from cytoray.data.training_tiles import IGNORED, Part
 from cytoray.evaluation.detection import Detections, Evaluation
 from helpers import ROOT, TINY
 from slide_helpers import around, glass, with_cells, write_lab, write_qupath, write_slide

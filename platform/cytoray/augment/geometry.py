@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cytoray.data.tile_store import IGNORED, PADDING
+from cytoray.data.training_tiles import IGNORED, PADDING
 
 
 def orientation(flip_x: Tensor, flip_y: Tensor, angle: Tensor) -> Tensor:

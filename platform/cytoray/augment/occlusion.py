@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from cytoray.data.tile_store import IGNORED, PADDING
+from cytoray.data.training_tiles import IGNORED, PADDING
 
 
 def cut_out(images: Tensor, boxes: Tensor, labels: Tensor, holes: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,7 +11,7 @@ from ray import cloudpickle
 from ray.exceptions import RayTaskError
 from ray.util.annotations import RayDeprecationWarning
 
-from cytoray.data.tile_store import Part, read_parts
+from cytoray.data.training_tiles import Part, read_parts
 from cytoray.errors import UserError
 
 

@@ -18,7 +18,7 @@ from ray.util.queue import Queue
 from cytoray.cluster.tiles import first_user_error, read_shard
 from cytoray.cluster.torch_trainer import Rendezvous, Trainer
 from cytoray.cluster.workers import Workers
-from cytoray.data.tile_store import TileStore
+from cytoray.data.training_tiles import TrainingTiles
 from cytoray.startup import collect_rarely
 from cytoray.training import collectives
 from cytoray.training.feed import Feed
@@ -26,7 +26,9 @@ from cytoray.training.hardware import tune_process
 from cytoray.training.task import Progress, Reporter
 
 
-def run_on_workers[T](work: Callable[[Feed, Reporter], T], store: TileStore, workers: Workers, report: Reporter) -> T:
+def run_on_workers[T](
+    work: Callable[[Feed, Reporter], T], store: TrainingTiles, workers: Workers, report: Reporter
+) -> T:
     """Each worker calls `work` with its shard of the store. The first one's progress and result come back here."""
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     messages = Queue(actor_options={"num_cpus": 0})
@@ -59,7 +61,7 @@ def run_on_workers[T](work: Callable[[Feed, Reporter], T], store: TileStore, wor
     return relayed.result()
 
 
-def worker_feed(store: TileStore, device: torch.device, threads: int) -> Feed:
+def worker_feed(store: TrainingTiles, device: torch.device, threads: int) -> Feed:
     """Also readies the calling thread to train on the device."""
     if device.type == "cuda":
         torch.cuda.set_device(device)  # Collectives on objects use the current device.

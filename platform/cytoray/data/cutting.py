@@ -15,7 +15,7 @@ import shapely
 from PIL import Image
 
 from cytoray import storage
-from cytoray.data import masks, prepared
+from cytoray.data import masks, tile_store
 from cytoray.data.checking import moved
 from cytoray.data.coverage import usable_region
 from cytoray.data.pixels import read_sample
@@ -100,13 +100,13 @@ class Cutting:
         marks = [(cell.box, cell.label, cell.cluster, _text(cell.shape), _text(cell.nucleus)) for cell in sample.cells]
         mask = sample.mask and storage.digest(storage.read_bytes(sample.mask))
         key = storage.digest(
-            [prepared.FORMAT, sample.content, sample.upright, zoom, grid, _text(usable), marks, mask, points]
+            [tile_store.FORMAT, sample.content, sample.upright, zoom, grid, _text(usable), marks, mask, points]
         )
         zoomed = dataclasses.replace(
             sample, cells=[moved(cell, zoom, 0) for cell in sample.cells], complete=[], ignored=[]
         )
         usable = None if usable is None else shapely.transform(usable, lambda points: points * zoom)
-        return cls(zoomed, key, prepared.folder_of(root, key), zoom, grid, usable, points)
+        return cls(zoomed, key, tile_store.folder_of(root, key), zoom, grid, usable, points)
 
     def tasks(self) -> list["Cutting"]:
         """One per block, unless opening the slide costs as much as reading it."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from cytoray import storage
-from cytoray.data import prepared
+from cytoray.data import tile_store
 from cytoray.data.checking import check_images, settle_scales
 from cytoray.data.coverage import coverage_notes, settle_coverage
 from cytoray.data.groups import assign_groups, name_slides
@@ -43,7 +43,7 @@ def survey(uri: str, reading: Reading | None = None) -> Dataset:
     if not storage.exists(uri):
         raise UserError(f"{uri} does not exist. Check the path; a submitted job looks for it on the head node.")
     given = load_hierarchy(reading.hierarchy) if reading.hierarchy else None
-    dataset = (_from_store if prepared.is_store(uri) else _from_files)(uri, reading, given)
+    dataset = (_from_store if tile_store.is_store(uri) else _from_files)(uri, reading, given)
     dataset.notes += coverage_notes(dataset)
     assign_groups(dataset, reading.fix_leaks)
     return dataset
@@ -91,7 +91,7 @@ def _trust_only_slides(annotations: Annotations, given: Hierarchy | None, unread
 def _from_store(uri: str, reading: Reading, given: Hierarchy | None) -> Dataset:
     if reading.group_by or reading.format:
         raise UserError(f"{uri} is a tile store. Give --group-by and --format to cytoray prepare, which made it.")
-    annotations = prepared.read_store(uri)
+    annotations = tile_store.read_store(uri)
     dataset = name_classes(uri, annotations, given or annotations.hierarchy)
     dataset.listed = dataset.class_counts()
     settle_scales(dataset, reading.mpp, None)

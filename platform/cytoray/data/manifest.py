@@ -46,6 +46,14 @@ def is_manifest(uri: str) -> bool:
     )
 
 
+def why_unreadable(uri: str) -> str | None:
+    """A table that cannot be read may be the one that says which images are of one patient."""
+    try:
+        return None if any(map(str.strip, sheets(uri).values())) else f"{uri} is empty. Export it again, or remove it."
+    except UserError as error:
+        return str(error)
+
+
 def read_manifests(uris: list[str]) -> Manifest:
     rows = [row for uri in uris for row in {tuple(row.cells.items()): row for row in read_table(uri, [_FILE])}.values()]
     if not rows:

@@ -4,10 +4,10 @@ import dataclasses
 
 from cytoray import storage
 from cytoray.data.locating import locate_images
-from cytoray.data.manifest import SUFFIXES, Manifest, is_manifest, read_manifests
-from cytoray.data.prepared import INDEX
+from cytoray.data.manifest import SUFFIXES, Manifest, is_manifest, read_manifests, why_unreadable
 from cytoray.data.readers import folders, read_annotations
 from cytoray.data.samples import Annotations
+from cytoray.data.tile_store import INDEX
 from cytoray.errors import UserError, counted
 from cytoray.slides.files import find_pictures, is_picture, is_slide, stem
 
@@ -46,6 +46,8 @@ def gather(uri: str, format: str | None) -> tuple[Annotations, list[str]]:
         unread = [
             file.removeprefix(f"{root}/") for file in files if file.lower().endswith(SUFFIXES) and file not in used
         ]
+        if not any(sample.sources for sample in annotations.samples):
+            problems += filter(None, (why_unreadable(f"{root}/{name}") for name in unread))
         annotations.notes += counted("Tables that are neither annotations nor a manifest are not read", unread)
     return annotations, problems
 

@@ -1,160 +1,125 @@
-"""Decoded tiles and their boxes, as Parquet parts at any fsspec URI."""
+"""The tile store that `prepare` writes: an index, and a folder of tiles for each slide. It holds no file's name."""
 
-import io
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
+import base64
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
 from cytoray import storage
-from cytoray.data.pixels import read_sample
-from cytoray.data.samples import SPLITS, Dataset, Sample, Split
-from cytoray.data.tiling import Tiling
+from cytoray.data.hierarchy import FLAT, Hierarchy
+from cytoray.data.samples import Annotations, Cell, Dataset, Sample, Scan, Tile
+from cytoray.errors import UserError
 from cytoray.recipes import restore
+from cytoray.slides.images import read_ahead
 
 FORMAT = 1
-IGNORED = -1
-"""The label of a cell that is mostly out of view: neither an example nor background."""
-PADDING = -2
-
-_PART_BYTES = 32 * 2**20
-_FEWEST_PARTS = 32  # So that small data sets, too, divide evenly among workers.
-_SCHEMA = pa.schema(
-    {
-        "image": pa.int32(),
-        "tile": pa.int32(),
-        "pixels": pa.large_binary(),
-        "boxes": pa.list_(pa.float32()),
-        "labels": pa.list_(pa.int16()),
-        "clusters": pa.list_(pa.bool_()),
-    }
-)
+INDEX, TILES, OVERVIEW = "cytoray.json", "tiles.json", "overview.jpg"
+_KEPT_FIELDS = ("content", "sources", "guessed", "label", "split", "attributes", "coverage")
 
 
-@dataclass(frozen=True)
-class Part:
-    """A run of whole images from one split, which one task writes to one file."""
+@dataclass
+class Index:
+    mpp: float | None
+    hierarchy: Hierarchy | None = None
+    """None if the classes are just the labels."""
+    notes: list[str] = field(default_factory=list)
+    slides: list[dict[str, Any]] = field(default_factory=list)
 
-    uri: str
-    first: int
-    samples: Sequence[Sample]
-    tiling: Tiling
-    classes: tuple[str, ...]
-    points: bool
+    @classmethod
+    def read(cls, root: str) -> "Index":
+        stored = storage.read_versioned(f"{root}/{INDEX}", FORMAT)
+        hierarchy = stored["hierarchy"] and restore(Hierarchy, stored["hierarchy"])
+        return cls(stored["mpp"], hierarchy, stored["notes"], stored["slides"])
 
-    def write(self) -> None:
-        rows = []
-        for image, sample in enumerate(self.samples, start=self.first):
-            tiles = self.tiling.cut(read_sample(sample))
-            for tile, (pixels, cells) in enumerate(zip(tiles, self.annotations(sample), strict=True)):
-                rows.append({"image": image, "tile": tile, "pixels": pixels.tobytes(), **cells})
-        content = io.BytesIO()
-        table = pa.Table.from_pylist(rows, _SCHEMA)
-        pq.write_table(table, content, compression="lz4", use_dictionary=False, write_statistics=False)
-        storage.write_bytes(self.uri, content.getvalue())
+    def write(self, root: str) -> None:
+        storage.write_json(f"{root}/{INDEX}", {"format": FORMAT, **vars(self)})
 
-    def annotations(self, sample: Sample) -> Iterable[dict[str, np.ndarray]]:
-        """The cells of each tile. One whose centre lies in another tile is `IGNORED` here."""
-        others = len(sample.tile.neighbours) if sample.tile else 0
-        labels = np.array([self.classes.index(cell.label) for cell in sample.cells] + [IGNORED] * others, np.int16)
-        clusters = np.array([bool(cell.cluster) for cell in sample.cells] + [False] * others, bool)
-        limit = np.array([self.tiling.width, self.tiling.height], np.float32)
-        for moved, touching, centred in self.tiling.place(sample):
-            yield {
-                "boxes": (moved if self.points else moved.clip(0, np.tile(limit, 2)))[touching].ravel(),
-                "labels": np.where(centred, labels, IGNORED).astype(np.int16)[touching],
-                "clusters": clusters[touching],
-            }
+    def add(self, dataset: Dataset, keys: dict[str, str]) -> set[str]:
+        """Enters the samples that have keys, in place of their earlier entries. Returns the keys now out of use."""
+        samples = [sample for sample in dataset.samples if sample.name in keys]
+        before, contents = {entry["key"] for entry in self.slides}, {sample.content for sample in samples}
+        self.slides = [entry for entry in self.slides if entry["content"] not in contents]
+        for sample, name in zip(samples, pseudonyms(samples), strict=True):
+            entry = {"id": name, "key": keys[sample.name], **{kept: getattr(sample, kept) for kept in _KEPT_FIELDS}}
+            look = base64.b64encode(sample.look).decode()
+            traits = {"slide": bool(sample.scan), "points": dataset.points, "synthetic": dataset.synthetic}
+            self.slides.append(entry | traits | {"look": look})
+        if self.hierarchy is None or dataset.class_counts():
+            self.hierarchy = None if dataset.hierarchy.name == FLAT or not dataset.class_counts() else dataset.hierarchy
+        self.notes = nameless(dataset.notes)
+        return before - {entry["key"] for entry in self.slides}
 
 
-@dataclass(frozen=True)
-class TileStore:
-    uri: str
-    tiling: Tiling
-    classes: tuple[str, ...]
-    fingerprint: str
-    """Of the training and validation tiles. The test split shapes no stage."""
-    most_cells: dict[str, int]
-    """Per split, the most cells on one tile, to which every tile's list is padded."""
-    parts: dict[str, int]
-    tiles: dict[str, int]
-
-    @property
-    def tile_bytes(self) -> int:
-        return self.tiling.width * self.tiling.height * 3
-
-    def files(self, split: Split) -> list[str]:
-        return [_part_uri(self.uri, split, number) for number in range(self.parts[split])]
-
-    def unpack(self, table: pa.Table, split: Split) -> dict[str, np.ndarray]:
-        """Rows as arrays of fixed shape: `pixels` (n, height, width, 3), `boxes` (n, cells, 4), `labels` (n, cells)."""
-        count = len(table)
-        pixels = np.empty((count, self.tiling.height, self.tiling.width, 3), np.uint8)
-        for row, value in zip(pixels.reshape(count, -1), table["pixels"], strict=True):
-            row[:] = np.frombuffer(value.as_buffer(), np.uint8)
-        lists = {name: table[name].combine_chunks() for name in ("boxes", "labels", "clusters")}
-        filled = np.arange(self.most_cells[split]) < lists["labels"].value_lengths().to_numpy()[:, None]
-        boxes = np.zeros((*filled.shape, 4), np.float32)
-        labels, clusters = np.full(filled.shape, PADDING), np.zeros(filled.shape, bool)
-        boxes[filled] = lists["boxes"].flatten().to_numpy().reshape(-1, 4)
-        labels[filled] = lists["labels"].flatten().to_numpy()
-        clusters[filled] = lists["clusters"].flatten().to_numpy(zero_copy_only=False)
-        places = {name: table[name].to_numpy().astype(np.int64) for name in ("image", "tile")}
-        return {**places, "pixels": pixels, "boxes": boxes, "labels": labels, "clusters": clusters}
+def is_store(uri: str) -> bool:
+    return storage.exists(f"{uri}/{INDEX}")
 
 
-def open_store(uri: str) -> TileStore:
-    return restore(TileStore, {**storage.read_versioned(f"{uri}/manifest.json", FORMAT), "uri": uri})
+def folder_of(root: str, key: str) -> str:
+    return f"{root}/slides/{key}"
 
 
-def read_parts(files: list[str]) -> Iterator[pa.Table]:
-    return (pq.ParquetFile(pa.BufferReader(storage.read_bytes(file))).read() for file in files)
+def finished_keys(root: str) -> set[str]:
+    return {file.split("/")[-2] for file in storage.list_files(f"{root}/slides") if file.endswith(f"/{TILES}")}
 
 
-def write_here(parts: Sequence[Part]) -> None:
-    for part in parts:
-        part.write()
+def write_tiles(folder: str, zoom: float, counts: dict[str, int], tiles: list[dict[str, Any]]) -> None:
+    """Last, so that a slide is there whole or not at all."""
+    listed = sorted(tiles, key=lambda tile: tile["corner"][::-1])
+    storage.write_json(f"{folder}/{TILES}", {"format": FORMAT, "zoom": zoom, "counts": counts, "tiles": listed})
 
 
-def build_store(
-    dataset: Dataset, tiling: Tiling, root: str, write: Callable[[Sequence[Part]], None] = write_here
-) -> TileStore:
-    """The store of this data at this tiling. It is named by its content, and written unless it exists."""
-    fingerprint = storage.digest([FORMAT, dataset.fingerprint(["train", "val"]), tiling])
-    uri = f"{root}/{storage.digest([fingerprint, dataset.fingerprint(['test'])])}"
-    if not storage.exists(f"{uri}/manifest.json"):
-        classes = tuple(dataset.class_counts())
-        parts: dict[Split, list[Part]] = {split: [] for split in SPLITS}
-        tiles = {}
-        for split in SPLITS:
-            samples = dataset.part(split)
-            tiles[split] = sum(len(tiling.origins(sample.size)) for sample in samples if sample.size)
-            wanted = max(_FEWEST_PARTS, tiles[split] * tiling.width * tiling.height * 3 // _PART_BYTES)
-            for number, run in enumerate(np.array_split(np.arange(len(samples)), min(wanted, len(samples)))):
-                members = [samples[index] for index in run]
-                parts[split].append(
-                    Part(_part_uri(uri, split, number), int(run[0]), members, tiling, classes, dataset.points)
-                )
-        write([part for split in SPLITS for part in parts[split]])
-        manifest = {
-            "format": FORMAT,
-            "tiling": tiling,
-            "classes": classes,
-            "fingerprint": fingerprint,
-            "most_cells": {split: _most_cells(parts[split]) for split in SPLITS},
-            "parts": {split: len(parts[split]) for split in SPLITS},
-            "tiles": tiles,
-        }
-        storage.write_json(f"{uri}/manifest.json", manifest)  # Last, so that a store is whole or absent.
-    return open_store(uri)
+def read_tiles(folder: str) -> dict[str, Any]:
+    return storage.read_versioned(f"{folder}/{TILES}", FORMAT)
 
 
-def _most_cells(parts: Sequence[Part]) -> int:
-    counts = (len(cells["labels"]) for part in parts for sample in part.samples for cells in part.annotations(sample))
-    return max([1, *counts])
+def pseudonym(content: str) -> str:
+    return content[:12]
 
 
-def _part_uri(store: str, split: Split, number: int) -> str:
-    return f"{store}/{split}/part-{number:05}.parquet"
+def pseudonyms(samples: Iterable[Sample]) -> Iterator[str]:
+    """Copies of one file are numbered."""
+    seen = Counter[str]()
+    for sample in samples:
+        seen[sample.content] += 1
+        yield pseudonym(sample.content) + f"-{seen[sample.content]}" * (seen[sample.content] > 1)
+
+
+def nameless(notes: list[str]) -> list[str]:
+    """A slide's file is often named after its patient."""
+    return [note.partition(": ")[0].removesuffix(".") + "." for note in notes]
+
+
+def tiles_of(slides: list[tuple[Sample, str]], root: str, mpp: float | None) -> list[Sample]:
+    """One sample per tile, from each slide's sample under its pseudonym, and its key."""
+    samples = []
+    listings = read_ahead(read_tiles, (folder_of(root, key) for _, key in slides))
+    for (slide, key), listing in zip(slides, listings, strict=True):
+        common = dataclasses.replace(slide, origin="", upright=True, mpp=mpp, mask=None, complete=[], ignored=[])
+        for tile in listing["tiles"]:
+            name = "{}/{}-{}".format(slide.name, *tile["corner"])
+            cells = [Cell(tuple(cell["box"]), cell["label"], name, cell["cluster"]) for cell in tile["cells"]]
+            place = Tile(
+                slide.name, f"{key}/{tile['file']}", tuple(tile["core"]), tuple(map(tuple, tile["neighbours"]))
+            )
+            uri, size = f"{folder_of(root, key)}/{tile['file']}", tuple(tile["size"])
+            samples.append(dataclasses.replace(common, name=name, uri=uri, size=size, cells=cells, tile=place))
+    return sorted(samples, key=lambda sample: sample.picture)
+
+
+def read_store(root: str) -> Annotations:
+    index = Index.read(root)
+    if not index.slides:
+        raise UserError(f"{root} is a tile store without a finished slide. Run cytoray prepare again.")
+    samples = tiles_of([(_sample(entry), entry["key"]) for entry in index.slides], root, index.mpp)
+    marked = {sample.picture for sample in samples if sample.cells}
+    points = bool(marked) and all(entry["points"] for entry in index.slides if entry["id"] in marked)
+    synthetic = any(entry["synthetic"] for entry in index.slides)
+    return Annotations("Tile store", samples, (), points, index.mpp, synthetic, index.hierarchy, index.notes)
+
+
+def _sample(entry: dict[str, Any]) -> Sample:
+    kept = {name: tuple(entry[name]) if isinstance(entry[name], list) else entry[name] for name in _KEPT_FIELDS}
+    scan = Scan((1,), quick_to_open=True) if entry["slide"] else None
+    return Sample(entry["id"], look=base64.b64decode(entry["look"]), scan=scan, **kept)  # type: ignore[arg-type]

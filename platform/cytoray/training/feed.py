@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cytoray.data.samples import Split
-from cytoray.data.tile_store import TileStore, read_parts
+from cytoray.data.training_tiles import TrainingTiles, read_parts
 from cytoray.training import collectives
 from cytoray.training.memo import Batch, Memo
 
@@ -23,13 +23,15 @@ class Feed:
     A shard under `memory` bytes is read once and stays on the device. A larger one streams in chunks of that size.
     """
 
-    def __init__(self, store: TileStore, device: torch.device, read: Reader = read_parts, memory: int = MEMORY_BYTES):
+    def __init__(
+        self, store: TrainingTiles, device: torch.device, read: Reader = read_parts, memory: int = MEMORY_BYTES
+    ):
         self.store, self.device, self._read = store, device, read
         self._most_tiles = max(1, memory // store.tile_bytes)
         self._kept: dict[Split, list[Batch]] = {}
         self.memo = Memo()
 
-    def of(self, store: TileStore) -> "Feed":
+    def of(self, store: TrainingTiles) -> "Feed":
         """The same worker's share of another store."""
         return self if store == self.store else Feed(store, self.device, self._read)
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from cytoray import storage
 from cytoray.data.samples import Dataset
-from cytoray.data.tile_store import TileStore
 from cytoray.data.tiling import Tiling
+from cytoray.data.training_tiles import TrainingTiles
 from cytoray.errors import UserError
 from cytoray.methods.base import Method, Recipe
 from cytoray.methods.job import Job, Trained
@@ -29,7 +29,7 @@ class Scored:
 @dataclass(frozen=True)
 class TrialWork:
     job: Job
-    store: TileStore
+    store: TrainingTiles
 
     def __call__(self, feed: Feed, report: Reporter) -> Scored:
         trained = self.job(feed, report)
@@ -51,10 +51,10 @@ class FinalWork:
     """The winner and, if there is one to compare it with, the base recipe, each with its test split."""
 
     jobs: list[Job]
-    stores: list[TileStore]
+    stores: list[TrainingTiles]
 
     @property
-    def store(self) -> TileStore:
+    def store(self) -> TrainingTiles:
         return self.stores[0]
 
     def __call__(self, feed: Feed, report: Reporter) -> list[Trained]:
@@ -70,11 +70,11 @@ class Planner:
     dataset: Dataset
     seed: int
     root: str
-    cut: Callable[[Tiling], TileStore]
+    cut: Callable[[Tiling], TrainingTiles]
     apart: str | None = None
     """If set, each trial keeps its stages in a folder of its own below this, and so reuses none."""
     _jobs: dict[str, Job] = field(default_factory=dict)
-    _stores: dict[Tiling, TileStore] = field(default_factory=dict)
+    _stores: dict[Tiling, TrainingTiles] = field(default_factory=dict)
 
     def recipe(self, values: Values) -> Recipe:
         return override(self.base, values)
@@ -107,7 +107,7 @@ class Planner:
                     "Switch on what uses it, name that under `when`, or leave it out."
                 )
 
-    def store(self, job: Job) -> TileStore:
+    def store(self, job: Job) -> TrainingTiles:
         if job.plan.tiling not in self._stores:
             self._stores[job.plan.tiling] = self.cut(job.plan.tiling)
         return self._stores[job.plan.tiling]

@@ -10,9 +10,9 @@ import numpy as np
 from cytoray import storage as files
 from cytoray.data.coverage import keep_marked
 from cytoray.data.dataset import Reading, all_problems, survey
-from cytoray.data.prepared import is_store, pseudonym
 from cytoray.data.samples import Dataset, Sample
 from cytoray.data.splits import assign_splits, ledger_of
+from cytoray.data.tile_store import is_store, pseudonym
 from cytoray.errors import UserError
 from cytoray.reports.contact_sheet import draw_contact_sheet
 from cytoray.slides.files import is_picture, open_slide

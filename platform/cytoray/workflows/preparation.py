@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cytoray import storage
-from cytoray.data import prepared
+from cytoray.data import tile_store
 from cytoray.data.coverage import coverage_notes
 from cytoray.data.cutting import OUTSIDE, Cutting, Outcome, common_scale, needs_cutting
 from cytoray.data.dataset import Reading, all_problems, refuse, survey
@@ -62,7 +62,7 @@ def prepare(
     if tile_mpp is not None:
         check_mpp(tile_mpp, "--tile-mpp")
     with Display(quiet) as display, contextlib.ExitStack() as stack:
-        if prepared.is_store(storage.absolute(source)):
+        if tile_store.is_store(storage.absolute(source)):
             raise UserError(f"{source} is a tile store already. Name the slides that it was made from.")
         display.doing("Reading the data")
         dataset = survey(str(source), Reading(format, hierarchy, group_by, mpp, fix_leaks))
@@ -78,11 +78,11 @@ def prepare(
         dataset.notes += [f"{len(result.failed)} images could not be read, and are not in the store."] * bool(
             result.failed
         )
-        index = prepared.Index.read(root)  # Another run may have added to it meanwhile.
+        index = tile_store.Index.read(root)  # Another run may have added to it meanwhile.
         unused = index.add(dataset, result.keys)
         index.write(root)
         for key in unused:
-            storage.remove_folder(prepared.folder_of(root, key))
+            storage.remove_folder(tile_store.folder_of(root, key))
         result.earlier = len(index.slides) - len(result.slides)
         return result
 
@@ -102,20 +102,20 @@ def as_fields(dataset: Dataset, root: str, stack: contextlib.ExitStack, display:
         for sample in dataset.samples
     ]
     counts = sum((Counter(slide.counts) for slide in result.slides.values()), Counter[str]())
-    notes = [*prepared.nameless(dataset.notes), f"Tiles of the {len(slides):,} images: {tile_counts(counts)}."]
+    notes = [*tile_store.nameless(dataset.notes), f"Tiles of the {len(slides):,} images: {tile_counts(counts)}."]
     return dataclasses.replace(
-        dataset, samples=prepared.tiles_of(slides, store, result.mpp), mpp=result.mpp, notes=notes
+        dataset, samples=tile_store.tiles_of(slides, store, result.mpp), mpp=result.mpp, notes=notes
     )
 
 
-def _open_index(root: str, asked: float | None, natural: float | None) -> prepared.Index:
-    if prepared.is_store(root) and (index := prepared.Index.read(root)).slides:
+def _open_index(root: str, asked: float | None, natural: float | None) -> tile_store.Index:
+    if tile_store.is_store(root) and (index := tile_store.Index.read(root)).slides:
         if asked and not math.isclose(asked, index.mpp or 0):
             raise UserError(f"{root} holds tiles at another scale. Leave out --tile-mpp, or choose another --out.")
         return index
-    if not prepared.is_store(root) and storage.list_files(root):
+    if not tile_store.is_store(root) and storage.list_files(root):
         raise UserError(f"{root} holds other files. Choose a new or empty folder for --out, or a tile store.")
-    index = prepared.Index(asked or natural)
+    index = tile_store.Index(asked or natural)
     index.write(root)
     return index
 
@@ -129,17 +129,17 @@ def _cut(
             plans[sample.name] = Cutting.of(sample, mpp, dataset.points, root)
         except UserError as error:
             result.failed[sample.name] = str(error)
-    finished = prepared.finished_keys(root)
+    finished = tile_store.finished_keys(root)
     waiting = {plan.key: plan for plan in plans.values() if plan.key not in finished}
     problems = _run(waiting, stack, display) if waiting else {}
     result.failed |= {name: problems[plan.key] for name, plan in plans.items() if plan.key in problems}
     done = {name: plan for name, plan in plans.items() if name not in result.failed}
     for (name, plan), alias in zip(
-        done.items(), prepared.pseudonyms(plan.sample for plan in done.values()), strict=True
+        done.items(), tile_store.pseudonyms(plan.sample for plan in done.values()), strict=True
     ):
-        overview = f"{plan.folder}/{prepared.OVERVIEW}" if plan.sample.scan else None
+        overview = f"{plan.folder}/{tile_store.OVERVIEW}" if plan.sample.scan else None
         result.slides[name] = PreparedSlide(
-            alias, prepared.read_tiles(plan.folder)["counts"], plan.key in finished, overview
+            alias, tile_store.read_tiles(plan.folder)["counts"], plan.key in finished, overview
         )
         result.keys[name] = plan.key
     return result
@@ -175,5 +175,5 @@ def _publish(plan: Cutting, outcome: Outcome) -> None:
     counts = Counter(outcome.findings.values()) + Counter({OUTSIDE: math.prod(plan.grid.shape) - len(outcome.findings)})
     if outcome.thumbnail:
         overview = draw_overview(outcome.thumbnail, plan.grid, outcome.findings, counts)
-        storage.write_bytes(f"{plan.folder}/{prepared.OVERVIEW}", overview)
-    prepared.write_tiles(plan.folder, plan.zoom, dict(counts), outcome.tiles)
+        storage.write_bytes(f"{plan.folder}/{tile_store.OVERVIEW}", overview)
+    tile_store.write_tiles(plan.folder, plan.zoom, dict(counts), outcome.tiles)

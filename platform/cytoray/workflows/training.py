@@ -12,7 +12,7 @@ from cytoray.cluster.tiles import write_parts
 from cytoray.cluster.trainer import run_on_workers
 from cytoray.cluster.workers import Workers, node_resources, size_workers
 from cytoray.data.dataset import Reading
-from cytoray.data.tile_store import TileStore, build_store
+from cytoray.data.training_tiles import TrainingTiles, build_tiles
 from cytoray.methods import get_method
 from cytoray.methods.job import Job, Trained
 from cytoray.recipes import flatten
@@ -70,7 +70,7 @@ def train(
         team = size_workers(node_resources(), workers, plan.batch_size)
         display.say(f"{chosen.title}, recipe {recipe_name}, on {team}")
         display.doing("Cutting tiles")
-        store = build_store(dataset, plan.tiling, f"{root}/tiles", write_parts)
+        store = build_tiles(dataset, plan.tiling, f"{root}/tiles", write_parts)
 
         name = name or inputs.default_name(method, dataset)
         title = f"{recipe_name} on {inputs.short_name(dataset)}"
@@ -84,7 +84,7 @@ def train(
             )
 
 
-def _fit(job: Job, store: TileStore, team: Workers, run: Run, display: Display) -> tuple[Trained, list[Progress]]:
+def _fit(job: Job, store: TrainingTiles, team: Workers, run: Run, display: Display) -> tuple[Trained, list[Progress]]:
     steps = {stage.name: stage.schedule.total_steps(store.tiles["train"]) for stage in job.plan.stages}
     history: list[Progress] = []
 

@@ -16,7 +16,7 @@ from cytoray.cluster.tiles import write_parts
 from cytoray.cluster.workers import node_resources, size_trials
 from cytoray.data.dataset import Reading
 from cytoray.data.samples import Dataset
-from cytoray.data.tile_store import build_store
+from cytoray.data.training_tiles import build_tiles
 from cytoray.errors import UserError
 from cytoray.methods import get_method
 from cytoray.methods.base import Recipe
@@ -87,7 +87,7 @@ def tune(
         study = Study(place, Header(definition, recipe_name, plain_settings(base)), objectives)
 
         display.doing("Fetching the starting weights")
-        cut = partial(build_store, dataset, root=f"{root}/tiles", write=write_parts)
+        cut = partial(build_tiles, dataset, root=f"{root}/tiles", write=write_parts)
         apart = None if reuse else f"{place}/stages"
         planner = Planner(method, override(base, study.header.base), dataset, seed, root, cut, apart)
         base_job = planner.job({})

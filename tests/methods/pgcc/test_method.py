@@ -5,7 +5,7 @@ import torch
 
 from cytoray.data.dataset import open_dataset
 from cytoray.data.splits import assign_splits
-from cytoray.data.tile_store import IGNORED
+from cytoray.data.training_tiles import IGNORED
 from cytoray.errors import UserError
 from cytoray.methods import get_method
 from cytoray.methods.backbones import BackboneSettings, Pyramid, starting_weights

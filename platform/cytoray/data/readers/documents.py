@@ -47,5 +47,5 @@ def laid_out_as(format: str, place: str) -> Iterator[None]:
         yield
     except KeyError as error:
         raise UserError(f"{place} is not complete {format}: an entry lacks {error}. Export it again.") from error
-    except (TypeError, AttributeError, ValueError, IndexError) as error:
+    except (TypeError, AttributeError, ValueError, IndexError, OverflowError) as error:
         raise UserError(f"{place} does not have the layout of {format} ({error}). Export it again.") from error

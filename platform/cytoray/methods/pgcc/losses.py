@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cytoray.data.tile_store import IGNORED
+from cytoray.data.training_tiles import IGNORED
 from cytoray.methods.pgcc.model import PGCCNet
 from cytoray.methods.pgcc.recipe import CorrectionSettings, LossSettings
 from cytoray.methods.rcnn import boxes, targets

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from cytoray.data.samples import Dataset
-from cytoray.data.tile_store import IGNORED
 from cytoray.data.tiling import Tiling, fit_tiling
+from cytoray.data.training_tiles import IGNORED
 from cytoray.errors import UserError
 from cytoray.methods.backbones import starting_weights
 from cytoray.methods.base import Method, Objective, Plan

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from cytoray.data.samples import Sample
-from cytoray.data.tile_store import IGNORED, PADDING
+from cytoray.data.training_tiles import IGNORED, PADDING
 from cytoray.evaluation.detection import Evaluation, selection_score
 from cytoray.methods.detection import detect_split
 from cytoray.methods.pgcc import losses
