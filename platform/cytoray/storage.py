@@ -20,7 +20,7 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def home() -> Path:
-    """Where the embedded MLflow database, tile stores and stages live unless told otherwise."""
+    """Where the embedded MLflow database, tiles and stages live unless told otherwise."""
     return Path(os.environ.get("CYTORAY_HOME") or "~/cytoray").expanduser().absolute()
 
 

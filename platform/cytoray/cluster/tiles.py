@@ -1,4 +1,4 @@
-"""Writing and reading the tile store with Ray Data."""
+"""Cutting, writing and reading tiles with Ray Data."""
 
 import logging
 import warnings

@@ -1,1 +1,1 @@
-"""Users' files to one table of samples, and from there to a tile store."""
+"""Users' files to one table of samples, and from there to tiles."""

@@ -1,4 +1,4 @@
-"""One worker's share of a tile store, as batches of uint8 tensors."""
+"""One worker's share of the training tiles, as batches of uint8 tensors."""
 
 import random
 from collections.abc import Callable, Iterable, Iterator

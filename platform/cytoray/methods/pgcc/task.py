@@ -27,7 +27,7 @@ from cytoray.training.task import Task
 class PhaseSettings:
     architecture: Architecture
     labels: tuple[int, ...]
-    """For each class of the tile store: its number among the detected classes, NORMAL, or IGNORED if excluded."""
+    """For each class of the training tiles: its number among the detected classes, NORMAL, or IGNORED if excluded."""
     class_counts: tuple[int, ...]
     view: ViewSettings
     balance: BalanceSettings | None
