@@ -1,6 +1,7 @@
 """One drawing, as each tool saves it."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -104,8 +105,11 @@ def test_a_file_that_is_cut_short_is_named(tool, tmp_path):
 @pytest.mark.parametrize("tool", SAVED)
 def test_an_unknown_class_is_an_error_until_a_table_maps_it(tool, tmp_path):
     folder = save(tmp_path / "data", {name: text.replace("hsil", "cin3") for name, text in SAVED[tool].items()})
-    with pytest.raises(UserError, match="'cin3' is not a class"):
-        open_dataset(folder)
+    dataset = survey(folder)
+    if tool == "imagescope":  # Its layer has a class, so the region's text may be a mere remark.
+        assert any("did not become their class (1): cin3" in note for note in dataset.notes)
+    else:
+        assert "'cin3' is not a class" in dataset.problems[0]
     (tmp_path / "own.csv").write_text("class;binary;spellings\nASC-US;abnormal;\nHSIL;abnormal;CIN 3|CIN2")
     assert open_dataset(folder, Reading(hierarchy=str(tmp_path / "own.csv"))).class_counts() == {"ASC-US": 1, "HSIL": 1}
 
@@ -225,3 +229,24 @@ def test_public_files(path, images, objects, classes, mpp):
     found = cytoray.inspect(SHARED / path)
     assert (found["images"], found["objects"], found["mpp"]) == (images, objects, mpp)
     assert classes.items() <= found["classes"].items()
+
+
+GRADED = '<polygon label="Cell" points="100,50;140,50;120,90"><attribute name="grade">HSIL</attribute></polygon>'
+CHOSEN = STUDIO[1] | {"polygonlabels": ["Cell"], "choices": ["HSIL"]}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.xml": re.sub("<polygon.*?/>", GRADED, SAVED["cvat"]["annotations.xml"])},
+        {"a.json": json.dumps([UPLOADED | {"label": [SIZE | STUDIO[0], SIZE | CHOSEN]}])},
+        {"my field.xml": SAVED["imagescope"]["my field.xml"].replace('Text=""', 'Text="ask again"')},
+    ],
+)
+def test_the_grade_wins_over_an_objects_other_texts(files, tmp_path):
+    assert open_dataset(save(tmp_path, files)).class_counts() == {"ASC-US": 1, "HSIL": 1}
+
+
+def test_a_doubtful_grade_is_not_the_grade(tmp_path):
+    with pytest.raises(UserError, match=r"'hsil\?' is not a class"):
+        open_dataset(save(tmp_path, {name: text.replace("hsil", "hsil?") for name, text in SAVED["asap"].items()}))

@@ -134,6 +134,23 @@ def test_a_second_run_cuts_only_what_is_new_changed_or_unfinished(prepared, sour
     assert len(list((store / "slides").iterdir())) == 5
 
 
+def test_a_run_that_knows_less_of_a_slide_takes_nothing_from_the_store(cluster, tmp_path):
+    lab, store = write_lab(tmp_path / "lab", slides=3), tmp_path / "store"
+    (tmp_path / "own.csv").write_text("class,binary\nnegative,normal\nLSIL,abnormal")
+
+    def held():
+        samples = sorted(open_dataset(str(store)).samples, key=lambda sample: sample.name)
+        return [(each.name, each.cells, each.label, each.sources, each.attributes) for each in samples]
+
+    cytoray.prepare(lab, store, hierarchy=str(tmp_path / "own.csv"))
+    before = held()
+    (lab / "Doex.geojson").unlink()
+    for name in ("Doe.tif", "Doex.tif", "Doexx.tif"):
+        cytoray.prepare(lab / name, store)
+    assert held() == before
+    assert open_dataset(str(store)).hierarchy.name == "own"
+
+
 def test_nothing_that_names_a_patient_reaches_the_store(cluster, tmp_path):
     (tmp_path / "in").mkdir()
     red = np.full((300, 300, 3), (255, 0, 0), np.uint8)

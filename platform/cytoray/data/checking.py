@@ -13,8 +13,10 @@ from cytoray.data.samples import Cell, Dataset, Sample, Scan
 from cytoray.errors import UserError, counted
 from cytoray.slides import images
 from cytoray.slides.files import content_id, decoding, is_slide, open_slide
+from cytoray.slides.scale import is_plausible
 
 _SKETCHED_AT = 256
+_MICRONS_PER_INCH = 25_400
 
 
 def check_images(samples: list[Sample]) -> dict[str, str]:
@@ -77,6 +79,13 @@ def _check(sample: Sample) -> str | None:
 def _open_field(sample: Sample, uri: str) -> tuple[tuple[int, int], tuple[int, int]]:
     content = storage.read_bytes(uri)
     image = images.decode(content, uri)
+    across, down = image.info.get("dpi", (0, 0)) if image.format == "TIFF" else (0, 0)
+    if (
+        across
+        and math.isclose(across, down, rel_tol=0.02)
+        and is_plausible(stated := _MICRONS_PER_INCH / float(across))
+    ):
+        sample.mpp = sample.mpp or round(stated, 4)
     sizes = image.size, images.upright_size(image)
     sample.content, sample.look = storage.digest(content), sketch(images.to_rgb(image, upright=False))
     return sizes

@@ -25,9 +25,10 @@ def settle_coverage(dataset: Dataset) -> None:
             inside = ~shapely.intersects(shapely.union_all(sample.ignored), centres)
             if sample.complete and not negative:
                 inside &= shapely.intersects(shapely.union_all(sample.complete), centres)
-            outside += [
-                cell.place.rpartition("/")[2] for cell, kept in zip(sample.cells, inside, strict=True) if not kept
-            ]
+            dropped = [cell for cell, kept in zip(sample.cells, inside, strict=True) if not kept]
+            outside += [cell.place.rpartition("/")[2] for cell in dropped]
+            # Part of such a cell may reach into a region that is in use.
+            sample.ignored += [shapely.box(*cell.box) for cell in dropped if not dataset.is_normal(cell.label)]
             sample.cells = [cell for cell, kept in zip(sample.cells, inside, strict=True) if kept]
         if negative:
             sample.coverage = "whole"

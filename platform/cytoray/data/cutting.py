@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import math
+import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -44,8 +45,10 @@ def needs_cutting(dataset: Dataset) -> bool:
 
 
 def common_scale(samples: list[Sample]) -> float | None:
-    """The coarsest, so that no detail is made up. Oil-immersion scans are halved until they are like a 40× one."""
-    coarsest = max((sample.mpp for sample in samples if sample.mpp), default=None)
+    """The coarsest but for outliers, so that no detail is made up. Oil-immersion scans are halved to about 40×."""
+    scales = [sample.mpp for sample in samples if sample.mpp]
+    limit = _MOST_ZOOM * statistics.median_low(scales or [0])
+    coarsest = max((mpp for mpp in scales if mpp <= limit), default=None)
     return coarsest and coarsest * 2 ** max(0, math.ceil(math.log2(_FINEST / coarsest)))
 
 
@@ -88,7 +91,8 @@ class Cutting:
         zoom = nearest_zoom(sample.scan.downsamples if sample.scan else [1], (sample.mpp or 1) / (mpp or 1))
         if zoom > _MOST_ZOOM:
             raise UserError(
-                f"{sample.uri} has {sample.mpp:g} µm per pixel, too coarse for tiles at {mpp:g}. Raise --tile-mpp."
+                f"{sample.uri} has {sample.mpp:g} µm per pixel, too coarse for tiles at {mpp:g}. "
+                "Leave it out, or run cytoray prepare with a larger --tile-mpp."
             )
         size = max(1, round(sample.size[0] * zoom)), max(1, round(sample.size[1] * zoom))
         grid = Grid(size, max(size), 0)

@@ -9,11 +9,11 @@ from cytoray.data.coverage import coverage_notes, settle_coverage
 from cytoray.data.groups import assign_groups, name_slides
 from cytoray.data.hierarchy import Hierarchy, load_hierarchy
 from cytoray.data.naming import name_classes
-from cytoray.data.readers import check_format, folders
+from cytoray.data.readers import check_format
 from cytoray.data.repairs import box_points, repair_boxes
-from cytoray.data.samples import Annotations, Dataset
+from cytoray.data.samples import Dataset
 from cytoray.data.sources import gather
-from cytoray.errors import UserError, counted, some
+from cytoray.errors import UserError, some
 from cytoray.slides.scale import check_mpp
 
 
@@ -35,14 +35,14 @@ def open_dataset(uri: str, reading: Reading | None = None) -> Dataset:
     return dataset
 
 
-def survey(uri: str, reading: Reading | None = None) -> Dataset:
-    """Like `open_dataset`, but lists the problems instead of stopping at them."""
+def survey(uri: str, reading: Reading | None = None, usual: Hierarchy | None = None) -> Dataset:
+    """Like `open_dataset`, but lists the problems instead of stopping at them. `usual` is the default hierarchy."""
     uri, reading = storage.absolute(uri), reading or Reading()
     if reading.mpp is not None:
         check_mpp(reading.mpp)
     if not storage.exists(uri):
         raise UserError(f"{uri} does not exist. Check the path; a submitted job looks for it on the head node.")
-    given = load_hierarchy(reading.hierarchy) if reading.hierarchy else None
+    given = load_hierarchy(reading.hierarchy) if reading.hierarchy else usual
     dataset = (_from_store if tile_store.is_store(uri) else _from_files)(uri, reading, given)
     dataset.notes += coverage_notes(dataset)
     assign_groups(dataset, reading.fix_leaks)
@@ -61,10 +61,8 @@ def refuse(problems: list[str]) -> None:
 
 
 def _from_files(uri: str, reading: Reading, given: Hierarchy | None) -> Dataset:
-    annotations, problems = gather(uri, reading.format and check_format(reading.format))
+    annotations, problems = gather(uri, reading.format and check_format(reading.format), given)
     unreadable = check_images(annotations.samples)
-    if reading.format is None and any(sample.scan for sample in annotations.samples):
-        _trust_only_slides(annotations, given, unreadable)
     dataset = name_classes(uri, annotations, given)
     dataset.problems += problems
     dataset.unreadable, dataset.listed = unreadable, dataset.class_counts()
@@ -75,17 +73,6 @@ def _from_files(uri: str, reading: Reading, given: Hierarchy | None) -> Dataset:
     dataset.samples.sort(key=lambda sample: sample.name)
     name_slides(dataset, reading.group_by)
     return dataset
-
-
-def _trust_only_slides(annotations: Annotations, given: Hierarchy | None, unreadable: dict[str, str]) -> None:
-    """Beside slides, a picture that nothing names may be of a label, and a folder may be named after a patient."""
-    unnamed = [sample for sample in annotations.samples if not sample.origin]
-    stray = {sample.name for sample in unnamed if not sample.scan and sample.name not in unreadable}
-    annotations.samples = [sample for sample in annotations.samples if sample.name not in stray]
-    annotations.notes += counted("Pictures beside the slides that nothing names are left out", sorted(stray))
-    for sample in unnamed:
-        if sample.label and not (given.find(sample.label) if given else folders.is_class_name(sample.label)):
-            sample.label = None
 
 
 def _from_store(uri: str, reading: Reading, given: Hierarchy | None) -> Dataset:

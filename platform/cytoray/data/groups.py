@@ -13,6 +13,7 @@ from cytoray.errors import UserError, counted, some, suggest
 
 NOT_STATED = "(not stated)"
 _NUMBERED_FIELD = re.compile(r"^(.+?)(?:[_\- ]+[xy]?\d+)+$")
+_AUGMENTED = re.compile(r"(.+?)(?:_[a-zA-Z]{3,4})?\.rf\.[0-9a-f]{32}")  # Roboflow's copies of one image.
 _FEWEST_SLIDES = 8  # Fewer prefixes than this are more often class or split names than slides.
 
 
@@ -52,6 +53,9 @@ def name_slides(dataset: Dataset, pattern: str | None) -> None:
         _slides_from_pattern(dataset, pattern)
     elif len(dataset.samples) > 1 and not any(sample.sources for sample in dataset.samples):
         _slides_from_names(dataset)
+    for sample in dataset.samples:
+        if match := _AUGMENTED.fullmatch(PurePosixPath(sample.name).stem):
+            sample.guessed += (source("original", match[1]),)
 
 
 def assign_groups(dataset: Dataset, fix_leaks: bool = False) -> None:
@@ -121,7 +125,7 @@ def _slides_from_names(dataset: Dataset) -> None:
     """Fields named `SLIDE_07.jpg` are kept together unasked: a needless group costs little, a leak much."""
     slides = defaultdict(list)
     for sample in dataset.samples:
-        if match := _NUMBERED_FIELD.match(PurePosixPath(sample.name).stem.casefold()):
+        if match := _NUMBERED_FIELD.match(_AUGMENTED.sub(r"\1", PurePosixPath(sample.name).stem).casefold()):
             prefix = match[1] if any(map(str.isdigit, match[1])) else re.sub(r"[_\- ]+\d+$", "", match[0])
             slides[prefix].append(sample)
     if len(slides) >= _FEWEST_SLIDES:

@@ -57,7 +57,13 @@ def region_role(label: str, given: Hierarchy | None = None) -> str | None:
 
 
 def is_built_in(label: str) -> bool:
-    return any(_built_in(name).find(label) for name in BUILT_IN)
+    return severity(label) > 0
+
+
+def severity(label: str, given: Hierarchy | None = None) -> int:
+    """Its place in the given hierarchy or a built-in one, from 1. It is 0 if the label is in none."""
+    hierarchies = [given] if given else map(_built_in, BUILT_IN)
+    return next((each.classes.index(entry) + 1 for each in hierarchies if (entry := each.find(label))), 0)
 
 
 def choose_hierarchy(first_use: Mapping[str, str], given: Hierarchy | None = None) -> tuple[Hierarchy, list[str]]:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from itertools import takewhile
 from pathlib import PurePosixPath
 
 from cytoray import storage
@@ -10,23 +9,50 @@ from cytoray.data.samples import Sample
 from cytoray.errors import some
 from cytoray.slides.files import stem
 
+Folders = tuple[str, ...]
+_PREVIEWS = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
 
-def locate_images(samples: list[Sample], root: str, pictures: Mapping[str, str], anywhere: bool = False) -> list[str]:
+
+class _Pictures:
+    """Labs reuse names from folder to folder, so a namesake in the wrong folder must not pass for a missing image."""
+
+    def __init__(self, root: str, names: list[str]) -> None:
+        self._root = root
+        self._ending, self._below = defaultdict(set), defaultdict(set)
+        self._folders = {_folders(name) for name in names}
+        self._folder_names = {folders[-1] for folders in self._folders if folders}
+        for name in names:
+            for cut in range(len(folders := _folders(name)) + 1):
+                self._ending[folders[cut:], stem(name)].add(name)
+                self._below[folders[:cut], stem(name)].add(name)
+
+    def named_by(self, sample: Sample, exact: bool) -> list[str]:
+        """Those that end most like the given path, and of them the nearest to the annotation file."""
+        given, home = _folders(sample.name), _folders(sample.origin.removeprefix(f"{self._root}/"))
+        endings = [given[cut:] for cut in range(len(given) + 1)]
+        if given and (exact or given[-1] in self._folder_names):
+            endings.pop()
+        alike = next(filter(None, (self._ending.get((ending, stem(sample.name))) for ending in endings)), set())
+        beside = home and not given and home in self._folders
+        homes = [home] if beside else [home[:cut] for cut in range(len(home), -1, -1)]
+        found = next(filter(None, (alike & self._below.get((each, stem(sample.name)), set()) for each in homes)), set())
+        ranks = {name: _likeness(name, sample) for name in found}
+        best = max(ranks.values(), default=None)
+        return sorted(name for name, rank in ranks.items() if rank == best)
+
+
+def locate_images(samples: list[Sample], root: str, pictures: Mapping[str, str], rows: bool = False) -> list[str]:
     """Sets each sample's `uri`, and its name to its path below `root`. Returns the problems.
 
-    `pictures` are by that path. With `anywhere`, a full path or URI is followed even if it leads out of `root`.
+    `pictures` are by that path. A manifest's `rows` mean their relative paths, and may lead out of `root`.
     """
-    by_stem = defaultdict(list)
-    for name in pictures:
-        by_stem[stem(name)].append(name)
-    problems, missing, claimed = [], [], dict[str, Sample]()
+    index, problems, missing, claimed = _Pictures(root, list(pictures)), [], [], dict[str, Sample]()
     for sample in (sample for sample in samples if sample.uri is None):
-        if anywhere and (sample.name.startswith("/") or "://" in sample.name) and storage.is_file(sample.name):
+        is_full = sample.name.startswith(("/", "\\")) or ":" in sample.name
+        if rows and is_full and storage.is_file(sample.name):
             found = {storage.absolute(sample.name).removeprefix(f"{root}/"): storage.absolute(sample.name)}
         else:
-            ranks = {name: _likeness(f"{root}/{name}", sample) for name in by_stem.get(stem(sample.name), [])}
-            best = max(ranks.values(), default=None)
-            found = {name: pictures[name] for name, rank in ranks.items() if rank == best}
+            found = {name: pictures[name] for name in index.named_by(sample, exact=rows and not is_full)}
         if not found:
             missing.append(sample)
         elif len(found) > 1:
@@ -37,24 +63,18 @@ def locate_images(samples: list[Sample], root: str, pictures: Mapping[str, str],
             ((sample.name, sample.uri),) = found.items()
     if missing:
         problems.append(
-            f"{missing[0].origin} names images that are not under {root}: "
+            f"{missing[0].origin} names images that are not under {root}, or not in the folder that it implies: "
             f"{some([sample.name for sample in missing])}. Add them, or remove their entries."
         )
     return problems
 
 
-def _likeness(file: str, sample: Sample) -> tuple[int, int, int, bool, bool]:
-    """Ranks files of one name: by the folders given, by nearness to the annotation file, then by its split."""
-    wanted = PurePosixPath(sample.name.replace("\\", "/").casefold())
-    parts, origin = PurePosixPath(file.casefold()).parts, PurePosixPath(sample.origin.casefold())
-    return (
-        _shared_start(parts[-2::-1], wanted.parts[-2::-1]),
-        _shared_start(parts, origin.parts),
-        len(parts) > 1 and parts[-2] == origin.parent.name,
-        len(parts) > 1 and parts[-2] in origin.stem,
-        parts[-1] == wanted.name,
-    )
+def _folders(path: str) -> Folders:
+    return PurePosixPath(path.replace("\\", "/").casefold()).parts[:-1]
 
 
-def _shared_start(first: tuple[str, ...], second: tuple[str, ...]) -> int:
-    return sum(takewhile(bool, map(str.__eq__, first, second)))
+def _likeness(name: str, sample: Sample) -> tuple[bool, ...]:
+    """By the annotation's split, then by the suffix given. A slide goes before its preview."""
+    folder, origin = "".join(_folders(name)[-1:]) or "/", PurePosixPath(sample.origin.casefold())
+    same_suffix = PurePosixPath(name.casefold()).suffix == PurePosixPath(sample.name.casefold()).suffix
+    return folder == origin.parent.name, folder in origin.stem, same_suffix, not name.lower().endswith(_PREVIEWS)

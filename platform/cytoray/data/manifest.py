@@ -14,10 +14,11 @@ _FILE = ("file", "slide", "image", "path", "filename", "filepath", "imagename", 
 _LABEL = ("label", "diagnosis", "class")
 _PER_OBJECT = {"x0", "xmin", "nucleusx", "flagged"}
 _PERSONAL = re.compile(
-    r"(first|last|sur|given|family|full|fore)?name|.*(birth|address|phone|email|accession|insurance).*"
-    r"|dob|ssn|nhs.*|(post|zip)code|(comment|note|remark)s?"
+    r"name|.*(patient|birth|address|phone|email|insurance|(first|last|sur|given|family|full|fore)name).*"
+    r"|dob|ssn|(post|zip)code|(comment|note|remark)s?"
 )
-_FEWEST_TO_TELL = 10
+_MANY_VALUES = 9
+_ALWAYS_KEPT = ("site", "scanner", "preparation")
 
 
 @dataclass
@@ -63,7 +64,10 @@ def read_manifests(uris: list[str]) -> Manifest:
         column
         for column in dict.fromkeys(column for sample in samples for column in sample.attributes)
         if _PERSONAL.fullmatch(column)
-        or len({sample.attributes.get(column) for sample in samples}) == len(samples) >= _FEWEST_TO_TELL
+        or (
+            column not in _ALWAYS_KEPT
+            and len({sample.attributes.get(column) for sample in samples}) > max(_MANY_VALUES, len(samples) / 3)
+        )
     ]
     for sample in samples:
         sample.attributes = {column: value for column, value in sample.attributes.items() if column not in withheld}
@@ -80,8 +84,11 @@ def _file_column(columns: set[str]) -> str:
 def _sample(row: Row) -> Sample:
     file = _file_column(set(row.columns))
     label = next((name for name in _LABEL if name in row.columns), "label")
+    ids = {column: row.get(column) for column in row.columns if column != file and source_kind(column)}
     # An image without its patient could land in another split than the patient's others.
-    ids = {column: row.text(column) for column in row.columns if column != file and source_kind(column)}
+    needed = [column for column in ids if source_kind(column) in ("patient", "record")] or list(ids)
+    if needed and not any(map(row.get, needed)):
+        raise UserError(f"{row.place}: {needed[0]} is empty. Fill it in or remove the row.")
     split = split_named(row.get("split"))
     if row.get("split") and not split:
         raise UserError(f"{row.place}: split is {row.get('split')!r}. Write train, val or test, or leave it empty.")

@@ -1,8 +1,10 @@
 """Giving every label its name in a hierarchy, and telling regions from cells."""
 
+from functools import cache
+
 import shapely
 
-from cytoray.data.hierarchy import FLAT, Hierarchy, choose_hierarchy, region_role
+from cytoray.data.hierarchy import FLAT, UNCLASSIFIED, Hierarchy, choose_hierarchy, region_role, severity
 from cytoray.data.samples import Annotations, Dataset, Sample
 from cytoray.data.tables import fold
 from cytoray.errors import counted
@@ -12,6 +14,7 @@ ABNORMAL = "abnormal"
 
 def name_classes(uri: str, annotations: Annotations, given: Hierarchy | None) -> Dataset:
     samples = annotations.samples
+    unread = _choose_among_texts(samples, given)
     labels = {cell.label for sample in samples for cell in sample.cells}
     roles = {label: role for label in labels if (role := region_role(label, given))}
     first_use: dict[str, str] = {}
@@ -33,6 +36,7 @@ def name_classes(uri: str, annotations: Annotations, given: Hierarchy | None) ->
         sample.label = sample.label and names.get(sample.label, sample.label)
     dataset = Dataset(uri, annotations.format, samples, hierarchy, annotations.points, synthetic=annotations.synthetic)
     dataset.problems, dataset.notes = problems, list(annotations.notes)
+    dataset.notes += counted("Texts on objects that did not become their class", unread)
     used = {fold(label) for label in (*first_use, *roles)}
     if unused := [label for label in dict.fromkeys(annotations.declared_classes) if fold(label) not in used]:
         dataset.notes.append(f"No examples of {', '.join(unused)}: declared in the annotations, and left out.")
@@ -40,6 +44,23 @@ def name_classes(uri: str, annotations: Annotations, given: Hierarchy | None) ->
         colours = [label for label in first_use if label.startswith("#")]
         dataset.notes += counted("Classes that are only a colour, until --hierarchy names them", colours)
     return dataset
+
+
+def _choose_among_texts(samples: list[Sample], given: Hierarchy | None) -> list[str]:
+    """A region's name goes first, then the most severe class, then the label. Returns the texts passed over."""
+
+    @cache
+    def rank(text: str) -> tuple[bool, int]:
+        return region_role(text, given) is not None, severity(text, given)
+
+    unread: dict[str, None] = {}
+    for sample in samples:
+        for index, cell in enumerate(sample.cells):
+            if cell.texts:
+                label = max((cell.label, *cell.texts), key=rank)
+                unread |= dict.fromkeys(text for text in (cell.label, *cell.texts) if text not in (label, UNCLASSIFIED))
+                sample.cells[index] = cell._replace(label=label, texts=())
+    return list(unread)
 
 
 def _separate_regions(sample: Sample, roles: dict[str, str]) -> None:

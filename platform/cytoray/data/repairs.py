@@ -6,11 +6,11 @@ from cytoray.data.samples import Cell, Dataset
 from cytoray.errors import counted
 
 POINT_SIDE, POINT_MICRONS = 90, 22.5
-_SMALLEST_SIDE = 2
+_SMALLEST_SIDE, _LARGEST_MICRONS = 2, 500
 
 
 def box_points(dataset: Dataset) -> None:
-    """A point gets the square that CRIC's have. So does a point that marks what to ignore."""
+    """A point gets the square that CRIC's have. A point or a line that is to be ignored hides a cell on each side."""
     points = cells = 0
     for sample in dataset.samples:
         half = (POINT_MICRONS / sample.mpp if sample.mpp else POINT_SIDE) / 2
@@ -21,7 +21,7 @@ def box_points(dataset: Dataset) -> None:
                     cell._replace(box=(x - half, y - half, x + half, y + half), shape=None),
                     points + 1,
                 )
-        sample.ignored = [shape if shape.area else shape.buffer(half, cap_style="square") for shape in sample.ignored]
+        sample.ignored = [shape if shape.area else shape.buffer(2 * half) for shape in sample.ignored]
         cells += len(sample.cells)
     if points:
         dataset.points = points == cells
@@ -40,6 +40,11 @@ def repair_boxes(dataset: Dataset) -> None:
                 slivers.append(cell.place)
             elif min(inside[2] - inside[0], inside[3] - inside[1]) < _SMALLEST_SIDE:
                 dataset.problems.append(f"{cell.place} lies outside the image {sample.name}. Correct or remove it.")
+            elif sample.scan and max(x1 - x0, y1 - y0) * (sample.mpp or 0) > _LARGEST_MICRONS:
+                dataset.problems.append(
+                    f"{cell.place} is over {_LARGEST_MICRONS} µm across, and so no cell or cluster. Give it the class "
+                    "complete if every abnormal cell in it is marked, and else ignore."
+                )
             elif (cell.box, cell.label) in kept:
                 repeated.append(cell.place)
             elif dataset.points or inside == cell.box:

@@ -21,7 +21,13 @@ Coverage = Literal["whole", "complete", "around", "unmarked"]
 """Where every abnormal cell is taken to be marked: all over, in regions that say so, near annotations, or nowhere."""
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
-_SOURCE = re.compile(r"(patient|subject|case|slide|mrn)(?:id|no|nr|number|name|code)?")
+_NUMBER = "(?:id|identifier|uid|no|nr|num|number|code)"
+_SOURCES = {
+    "patient": re.compile(f"(?:patient|pat|subject|participant){_NUMBER}?|patientname|(?:p|pt){_NUMBER}"),
+    "record": re.compile(f"(?:mrn|medicalrecord|nhs){_NUMBER}?|hospital(?:no|nr|num|number)"),
+    "case": re.compile(f"(?:case|accession){_NUMBER}?|specimen{_NUMBER}"),
+    "slide": re.compile(f"slide(?:{_NUMBER}|name)?"),
+}
 _SPLIT_WORDS: dict[str, Split] = {
     "train": "train",
     "training": "train",
@@ -43,6 +49,8 @@ class Cell(NamedTuple):
     shape: "Geometry | None" = None
     """Its outline or its point, if it was not drawn as a box."""
     nucleus: "Geometry | None" = None
+    texts: tuple[str, ...] = ()
+    """What else is written on it, any of which may be its real class."""
 
 
 class Scan(NamedTuple):
@@ -195,8 +203,7 @@ def source(kind: str, value: object) -> str:
 
 def source_kind(key: str) -> str | None:
     """What a key such as `patient` or `Slide_ID` names, if it is an id."""
-    match = _SOURCE.fullmatch(fold(key))
-    return match[1] if match else None
+    return next((kind for kind, pattern in _SOURCES.items() if pattern.fullmatch(fold(key))), None)
 
 
 def sources_in(record: Mapping[str, Any]) -> tuple[str, ...]:

@@ -20,8 +20,8 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def fold(name: str) -> str:
-    """A name without case, spaces or punctuation, so that `ASC-US` equals `asc_us`. `CD4+` keeps its sign."""
-    return "".join(letter for letter in name.casefold() if letter.isalnum() or letter == "+")
+    """A name without case, spaces or punctuation, so that `ASC-US` equals `asc_us`. `CD4+` and `HSIL?` stay apart."""
+    return "".join(letter for letter in name.casefold() if letter.isalnum() or letter in "+?<>")
 
 
 def parse_number(text: Any, place: str, what: str) -> float:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cytoray import storage
-from cytoray.data.hierarchy import FLAT, Hierarchy
+from cytoray.data.hierarchy import BUILT_IN, FLAT, Hierarchy
 from cytoray.data.samples import Annotations, Cell, Dataset, Sample, Scan, Tile
-from cytoray.errors import UserError
+from cytoray.errors import UserError, counted
 from cytoray.recipes import restore
 from cytoray.slides.images import read_ahead
 
@@ -23,7 +23,7 @@ _KEPT_FIELDS = ("content", "sources", "guessed", "label", "split", "attributes",
 class Index:
     mpp: float | None
     hierarchy: Hierarchy | None = None
-    """None if the classes are just the labels."""
+    """The user's own, if any."""
     notes: list[str] = field(default_factory=list)
     slides: list[dict[str, Any]] = field(default_factory=list)
 
@@ -36,6 +36,21 @@ class Index:
     def write(self, root: str) -> None:
         storage.write_json(f"{root}/{INDEX}", {"format": FORMAT, **vars(self)})
 
+    def recall(self, dataset: Dataset) -> None:
+        """A run that says less about a slide than an earlier one did must not undo what that one said."""
+        earlier, unchanged = {entry["content"]: _sample(entry) for entry in self.slides}, set()
+        for sample in dataset.samples:
+            if known := earlier.get(sample.content):
+                sample.sources, sample.split = sample.sources or known.sources, sample.split or known.split
+                sample.guessed, sample.attributes = (
+                    sample.guessed or known.guessed,
+                    known.attributes | sample.attributes,
+                )
+                if not sample.origin and not sample.label and (known.label or known.coverage != "unmarked"):
+                    unchanged.add(sample.name)
+        dataset.samples = [sample for sample in dataset.samples if sample.name not in unchanged]
+        dataset.notes += counted("Slides that come without labels now keep those in the store", sorted(unchanged))
+
     def add(self, dataset: Dataset, keys: dict[str, str]) -> set[str]:
         """Enters the samples that have keys, in place of their earlier entries. Returns the keys now out of use."""
         samples = [sample for sample in dataset.samples if sample.name in keys]
@@ -46,8 +61,8 @@ class Index:
             look = base64.b64encode(sample.look).decode()
             traits = {"slide": bool(sample.scan), "points": dataset.points, "synthetic": dataset.synthetic}
             self.slides.append(entry | traits | {"look": look})
-        if self.hierarchy is None or dataset.class_counts():
-            self.hierarchy = None if dataset.hierarchy.name == FLAT or not dataset.class_counts() else dataset.hierarchy
+        if dataset.hierarchy.name not in (FLAT, *BUILT_IN):
+            self.hierarchy = dataset.hierarchy
         self.notes = nameless(dataset.notes)
         return before - {entry["key"] for entry in self.slides}
 

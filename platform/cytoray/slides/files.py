@@ -76,7 +76,7 @@ def is_slide(uri: str) -> bool:
                 channels = "C" in tiff.series[0].axes
                 return special or channels or max(page.imagewidth, page.imagelength) > LARGEST_FIELD
         return max(Image.open(file).size) > LARGEST_FIELD
-    return False
+    return uri.lower().endswith(_TIFFS)
 
 
 def content_id(uri: str) -> str:

@@ -65,11 +65,14 @@ def prepare(
         if tile_store.is_store(storage.absolute(source)):
             raise UserError(f"{source} is a tile store already. Name the slides that it was made from.")
         display.doing("Reading the data")
-        dataset = survey(str(source), Reading(format, hierarchy, group_by, mpp, fix_leaks))
+        root = output_folder(out)
+        stored = tile_store.Index.read(root) if tile_store.is_store(root) else None
+        reading = Reading(format, hierarchy, group_by, mpp, fix_leaks)
+        dataset = survey(str(source), reading, stored.hierarchy if stored else None)
         readable = [sample for sample in dataset.samples if sample.name not in dataset.unreadable]
         refuse(all_problems(dataset, unreadable=not readable))
-        root = output_folder(out)
-        index = _open_index(root, tile_mpp, common_scale(readable))
+        index = _open_index(root, stored, tile_mpp, common_scale(readable))
+        index.recall(dataset)
         result = _cut(dataset, root, index.mpp, stack, display)
         result.notes, partial = list(dataset.notes), coverage_notes(dataset)
         dataset.notes = [
@@ -102,18 +105,21 @@ def as_fields(dataset: Dataset, root: str, stack: contextlib.ExitStack, display:
         for sample in dataset.samples
     ]
     counts = sum((Counter(slide.counts) for slide in result.slides.values()), Counter[str]())
-    notes = [*tile_store.nameless(dataset.notes), f"Tiles of the {len(slides):,} images: {tile_counts(counts)}."]
+    scale = f", at {result.mpp:.3g} µm per pixel" if result.mpp else ""
+    notes = [*tile_store.nameless(dataset.notes), f"Tiles of the {len(slides):,} images{scale}: {tile_counts(counts)}."]
     return dataclasses.replace(
         dataset, samples=tile_store.tiles_of(slides, store, result.mpp), mpp=result.mpp, notes=notes
     )
 
 
-def _open_index(root: str, asked: float | None, natural: float | None) -> tile_store.Index:
-    if tile_store.is_store(root) and (index := tile_store.Index.read(root)).slides:
+def _open_index(
+    root: str, index: tile_store.Index | None, asked: float | None, natural: float | None
+) -> tile_store.Index:
+    if index and index.slides:
         if asked and not math.isclose(asked, index.mpp or 0):
             raise UserError(f"{root} holds tiles at another scale. Leave out --tile-mpp, or choose another --out.")
         return index
-    if not tile_store.is_store(root) and storage.list_files(root):
+    if not index and storage.list_files(root):
         raise UserError(f"{root} holds other files. Choose a new or empty folder for --out, or a tile store.")
     index = tile_store.Index(asked or natural)
     index.write(root)

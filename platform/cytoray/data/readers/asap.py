@@ -13,7 +13,7 @@ def claims(uri: str, start: str) -> bool:
 
 
 def read(documents: list[str], _files: list[str]) -> Annotations:
-    samples, lines = [], []
+    samples = []
     for uri in documents:
         cells = []
         for number, node in enumerate(read_xml(uri).iter("Annotation"), start=1):
@@ -22,11 +22,9 @@ def read(documents: list[str], _files: list[str]) -> Annotations:
             with laid_out_as("ASAP XML", place):
                 corners = sorted(node.iter("Coordinate"), key=lambda corner: int(corner.get("Order", 0)))
                 points = shapes.coordinates(corner.attrib[axis] for corner in corners for axis in "XY")
-                if kind == "Measurement":
-                    lines.append(place)
-                elif kind in ("Dot", "PointSet"):
+                if kind in ("Dot", "PointSet"):
                     cells += shapes.marked(points, label, place)
-                else:
+                elif kind != "Measurement":
                     cells.append(shapes.outlined(shapes.polygon(points), label, place))
         samples.append(Sample(PurePosixPath(uri).stem, cells, uri))
-    return Annotations("ASAP", samples, notes=shapes.lines_left_out(lines))
+    return Annotations("ASAP", samples)

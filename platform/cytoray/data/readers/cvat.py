@@ -17,7 +17,7 @@ def claims(uri: str, start: str) -> bool:
 
 
 def read(documents: list[str], _files: list[str]) -> Annotations:
-    annotations, lines = Annotations("CVAT", []), []
+    annotations, lines = Annotations("CVAT", []), list[str]()
     for uri in documents:
         root = read_xml(uri)
         if root.find("track") is not None:
@@ -33,10 +33,10 @@ def read(documents: list[str], _files: list[str]) -> Annotations:
                         raise UserError(f"{where} is tagged both {sample.label} and {label}. Keep one.")
                     if node.tag == "tag":
                         sample.label = label
-                    elif node.tag == "polyline":
-                        lines.append(place)
                     else:
-                        sample.cells += _cells(node, label, place)
+                        lines += [place] * (node.tag == "polyline")
+                        values = [attribute.text or "" for attribute in node.iter("attribute")]
+                        sample.cells += shapes.with_texts(_cells(node, label, place), values)
             annotations.samples.append(sample)
     annotations.notes = shapes.lines_left_out(lines)
     return annotations
@@ -55,8 +55,10 @@ def _cells(node: Element, label: str, place: str) -> list[Cell]:
         case "ellipse":
             shape = shapes.ellipse(*pairs("cx", "cy", "rx", "ry").flat)
             return [shapes.outlined(affinity.rotate(shape, degrees), label, place)]
-        case "polygon" | "points":
+        case "polygon" | "points" | "polyline":
             points = shapes.coordinates(re.split("[,;]", node.attrib["points"]))
+            if node.tag == "polyline":
+                return [shapes.line(points, place)]
             if node.tag == "points":
                 return shapes.marked(points, label, place)
             return [shapes.outlined(shapes.polygon(points), label, place)]

@@ -1,12 +1,13 @@
 """Images that are labelled by the folder they lie in. Herlev and SIPaKMeD are such, with more in their names."""
 
+import dataclasses
 import re
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 from cytoray import storage
-from cytoray.data.hierarchy import is_built_in, load_hierarchy
+from cytoray.data.hierarchy import Hierarchy, is_built_in, load_hierarchy
 from cytoray.data.readers import shapes
 from cytoray.data.readers.documents import laid_out_as
 from cytoray.data.samples import Annotations, Cell, Sample, Split, source, split_named
@@ -26,14 +27,13 @@ def unlabelled(pictures: Mapping[str, str]) -> Annotations:
 def read(pictures: Mapping[str, str], files: list[str], format: str | None) -> Annotations:
     """`pictures` are by their path below the data set. Without a format, the folders' names tell which it is."""
     samples = unlabelled(pictures).samples
-    folders = [PurePosixPath(sample.name).parts[:-1] for sample in samples]
-    for sample, parts in zip(samples, folders, strict=True):
-        sample.split = next(filter(None, map(_split, parts)), None)
+    for sample in samples:
+        parts, sample.split = PurePosixPath(sample.name).parts[:-1], split_of(sample.name)
         named = [part for part in parts if not _split(part) and fold(part) not in _PLAIN_FOLDERS]
         sample.label = next(filter(is_class_name, named), named[0] if named else None)
     labels = {sample.label for sample in samples if sample.label}
     if not format and len(labels) < 2 and not any(map(is_class_name, labels)):
-        return unlabelled(pictures)
+        return Annotations(UNLABELLED, [dataclasses.replace(sample, label=None) for sample in samples])
     format = format or next((name for name in _PUBLIC if all(map(load_hierarchy(name).find, labels))), "folders")
     return _PUBLIC[format](samples, files) if format in _PUBLIC else Annotations("Class folders", samples)
 
@@ -42,8 +42,19 @@ def is_class_name(name: str) -> bool:
     return is_built_in(name) or fold(name) in ("abnormal", "positive")
 
 
+def known_label(path: str, given: Hierarchy | None) -> str | None:
+    """The first folder that is named after a class."""
+    folders = PurePosixPath(path).parts[:-1]
+    return next((folder for folder in folders if (given.find(folder) if given else is_class_name(folder))), None)
+
+
+def split_of(path: str) -> Split | None:
+    return next(filter(None, map(_split, PurePosixPath(path).parts[:-1])), None)
+
+
 def _split(folder: str) -> Split | None:
-    return split_named(folder) if folder.isalpha() else None
+    """Also as COCO and CVAT name them: `train2017` and `obj_train_data`."""
+    return split_named(folder) if re.fullmatch(r"(obj_)?[a-z]+(20\d\d|_data)?", folder.casefold()) else None
 
 
 def _herlev(samples: list[Sample], _files: list[str]) -> Annotations:

@@ -11,6 +11,7 @@ from cytoray.data.hierarchy import UNCLASSIFIED
 from cytoray.data.readers import shapes
 from cytoray.data.readers.documents import laid_out_as, read_json
 from cytoray.data.samples import Annotations, Cell, Sample, sources_in
+from cytoray.data.tables import fold
 from cytoray.errors import UserError, counted, some
 from cytoray.slides.files import is_picture, stem
 
@@ -24,7 +25,9 @@ def claims(uri: str, start: str) -> bool:
 
 
 def read(documents: list[str], files: list[str]) -> Annotations:
-    stems = {stem(file) for file in files if is_picture(file)}
+    stems: dict[str, set[str]] = {}
+    for name in map(stem, filter(is_picture, files)):
+        stems.setdefault(fold(name), set()).add(name)
     readings: dict[str, list[tuple[Any, Sample]]] = {}
     unread = []
     for uri in documents:
@@ -47,12 +50,15 @@ def read(documents: list[str], files: list[str]) -> Annotations:
     return Annotations("Label Studio", samples, notes=notes)
 
 
-def _image_name(data: Task, stems: set[str], place: str) -> str:
+def _image_name(data: Task, stems: dict[str, set[str]], place: str) -> str:
+    """Uploading adds a prefix to a file's name, and changes its spaces and brackets."""
     links = (unquote(value).rpartition("?d=")[2].partition("?")[0] for value in data.values() if isinstance(value, str))
     if (link := next(filter(is_picture, links), None)) is None:
         raise UserError(f"{place} names no image file. Export a project that labels images.")
     folder, slash, name = link.rpartition("://")[2].lstrip("/").rpartition("/")
-    return folder + slash + (name if stem(name) in stems else _UPLOAD_PREFIX.sub("", name))
+    name = name if fold(stem(name)) in stems else _UPLOAD_PREFIX.sub("", name)
+    originals = stems.get(fold(stem(name)), set())
+    return folder + slash + (min(originals) if len(originals) == 1 and stem(name) not in originals else name)
 
 
 def _regions(version: Task) -> list[Task]:
@@ -78,7 +84,8 @@ def _add_regions(sample: Sample, regions: list[Task], where: str) -> None:
             raise UserError(f"{place} was drawn with the brush. Export the project as COCO.")
         if "x" in region or "points" in region:
             sample.size = int(region["original_width"]), int(region["original_height"])
-            sample.cells += _cells(region, np.array(sample.size) / 100, labels[0], place)
+            cells = _cells(region, np.array(sample.size) / 100, labels[0], place)
+            sample.cells += shapes.with_texts(cells, region.get("choices", []))
         elif "choices" in region:
             sample.label = labels[0]
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from cytoray.data.hierarchy import UNCLASSIFIED, is_built_in, region_role
+from cytoray.data.hierarchy import UNCLASSIFIED
 from cytoray.data.readers import shapes
 from cytoray.data.readers.documents import laid_out_as, read_json
 from cytoray.data.samples import Annotations, Cell, Sample
@@ -23,18 +23,21 @@ def read(documents: list[str], _files: list[str]) -> Annotations:
             features = list(document if isinstance(document, list) else document.get("features", [document]))
         for number, feature in enumerate(features, start=1):
             with laid_out_as("QuPath GeoJSON", place := f"{uri}, feature {number}"):
-                if "LineString" in feature["geometry"]["type"]:
-                    lines.append(place)
-                else:
+                if "LineString" not in feature["geometry"]["type"]:
                     cells += _cells(feature, place)
+                elif _label(feature.get("properties") or {}) != UNCLASSIFIED:  # Else it is a ruler.
+                    lines.append(place)
+                    points = np.array(shapely.get_coordinates(shapely.geometry.shape(feature["geometry"])))
+                    cells.append(shapes.line(points, place))
         samples.append(Sample(uri.rpartition(".")[0].rpartition("/")[2], cells, uri, frame="scanned"))
     return Annotations("QuPath", samples, notes=shapes.lines_left_out(lines))
 
 
 def _cells(feature: dict[str, Any], place: str) -> list[Cell]:
     """Objects that were merged in QuPath come apart again, so that no box spans the glass between them."""
-    label = _label(feature.get("properties") or {})
+    label = _label(properties := feature.get("properties") or {})
     cells = [shapes.outlined(part, label, place) for part in _parts(feature["geometry"])]
+    cells = shapes.with_texts(cells, [str(properties.get("name") or "")])
     if len(cells) == 1 and feature.get("nucleusGeometry"):
         return [cells[0]._replace(nucleus=shapely.union_all(_parts(feature["nucleusGeometry"])))]
     return cells
@@ -55,8 +58,6 @@ def _flat(points: list[list[float]]) -> np.ndarray:
 
 
 def _label(properties: dict[str, Any]) -> str:
-    """An object's name is free text, and stands in for its class only if it is one that we know."""
     stated = properties.get("classification") or {}
     label = stated if isinstance(stated, str) else stated.get("name") or ": ".join(stated.get("names", ()))
-    name = str(properties.get("name") or "")
-    return label.strip() or (name if is_built_in(name) or region_role(name) else UNCLASSIFIED)
+    return label.strip() or UNCLASSIFIED

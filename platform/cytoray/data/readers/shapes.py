@@ -22,7 +22,7 @@ def coordinates(values: Iterable[Any]) -> np.ndarray:
 def polygon(points: np.ndarray, holes: Sequence[np.ndarray] = ()) -> Geometry:
     """Outlines drawn by hand often cross themselves. One without area stays, to be reported as too small."""
     if len(points) < 3:
-        return shapely.LineString([points[0], points[0]])
+        return shapely.LineString([(0, 0), (0, 0)])
     drawn = shapely.Polygon(points, holes)
     return drawn if drawn.is_valid else shapely.make_valid(drawn, method="structure")
 
@@ -47,5 +47,15 @@ def rectangle(corners: np.ndarray, label: str, place: str, degrees: float = 0, p
     return Cell((x0, y0, x1, y1), label, place)
 
 
+def line(points: np.ndarray, place: str) -> Cell:
+    """A line or an arrow may mean a lesion without outlining it, so what it spans is to be ignored."""
+    return outlined(shapely.MultiPoint(points).convex_hull, "ignore", place)
+
+
 def lines_left_out(places: list[str]) -> list[str]:
-    return counted("Lines, arrows and rulers outline no cell, and are left out", places, "; ")
+    return counted("Lines and arrows outline no cell, so what they touch is ignored", places, "; ")
+
+
+def with_texts(cells: list[Cell], texts: Iterable[str]) -> list[Cell]:
+    written = tuple(filter(None, map(str.strip, texts)))
+    return [cell._replace(texts=written) for cell in cells]
