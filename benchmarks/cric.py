@@ -28,6 +28,7 @@ from cytoray.methods.base import OperatingPoint
 from cytoray.reports.wording import METRIC_NAMES, cases, with_interval
 from cytoray.training.hardware import tune_process
 
+METRICS = ("ap", "ap50", "ar", "ap50_any", "sensitivity", "precision", "false_per_image")
 RUNS = {
     "quick": ["--recipe=quick"],
     "best-H": ["--recipe=best"],
@@ -57,7 +58,7 @@ def run_ours(dataset: Dataset, options: list[str], out: Path) -> Result:
     model = cytoray.load("models:/pgcc@champion")
     assert set(model.card.trained_on) == {sample.content for sample in dataset.part("train")}, "the splits differ"
     parts = (dataset.part("val"), dataset.part("test"))
-    scored = [Evaluation.of(part, model.card.classes, list(model.detect_samples(part, None))) for part in parts]
+    scored = [Evaluation.of(part, model.card.classes, list(model.score_samples(part, None))) for part in parts]
     return Result(seconds, model.card.threshold, *scored)
 
 
@@ -85,10 +86,10 @@ def tables(results: dict[str, Result]) -> Iterator[str]:
     for split in ("val", "test"):
         summaries = {name: getattr(result, split).summary(result.threshold) for name, result in results.items()}
         scored = cases(next(iter(summaries.values())))
-        yield f"\n{split}: {scored}\n\n| | seconds | {' | '.join(METRIC_NAMES.values())} |"
-        yield "| --- " * (len(METRIC_NAMES) + 2) + "|"
+        yield f"\n{split}: {scored}\n\n| | seconds | {' | '.join(map(METRIC_NAMES.get, METRICS))} |"
+        yield "| --- " * (len(METRICS) + 2) + "|"
         for name, summary in summaries.items():
-            figures = " | ".join(with_interval(summary, metric) for metric in METRIC_NAMES)
+            figures = " | ".join(with_interval(summary, metric) for metric in METRICS)
             yield f"| {name} | {results[name].seconds:.0f} | {figures} |"
     yield "\n| test, paired | ratio of AP | McNemar's p |\n| --- | --- | --- |"
     for first, second in PAIRS:

@@ -6,7 +6,7 @@ from PIL import Image
 from scipy import ndimage
 
 from cytoray.data.tiling import Tiling
-from cytoray.methods.detection import detect_images
+from cytoray.methods.detection import DETECTION
 from helpers import CPU
 
 
@@ -26,6 +26,6 @@ def test_no_cell_is_lost_or_doubled_at_a_seam(width, height, shift, scale):
     for x0, y0, x1, y1 in squares:
         pixels[y0:y1, x0:x1] = 0
     images = [Image.fromarray(pixels), Image.new("RGB", (30, 300), "white")]
-    found, empty = detect_images(dark_squares, images, Tiling(scale, 128, 96, round(36 * scale)), CPU)
+    found, empty = DETECTION.score_images(dark_squares, images, Tiling(scale, 128, 96, round(36 * scale)), CPU)
     assert (len(found.boxes), len(empty.boxes)) == (len(squares), 0)
     assert np.abs(found.boxes[:, None] - np.array(squares)).max(2).min(0).max() <= 2

@@ -133,7 +133,7 @@ def test_a_worse_model_does_not_become_champion_unless_promoted(trained, smears,
     assert "Version 1 stays champion" in worse.verdict
     assert [version.aliases for version in cytoray.models("pgcc-synthetic")] == [(), ("champion",)]
     good = cytoray.load(MODEL)
-    found = list(good.detect_samples(dataset.part("val"), None))
+    found = list(good.score_samples(dataset.part("val"), None))
     assert challenge(cytoray.load(worse.model), good.card, dataset, found)[0]
     for sample in dataset.samples:
         sample.split = {"train": "val", "val": "train", "test": "test"}[sample.split]

@@ -49,10 +49,8 @@ def show_evaluation(result: "EvaluationResult") -> None:
 
 def show_prediction(result: "PredictionResult") -> None:
     counts = result.flagged.values()
-    _print(
-        _notes(result.notes),
-        [f"{sum(counts):,} cells flagged on {sum(map(bool, counts)):,} of {len(counts):,} images."],
-    )
+    cells = f"{sum(counts):,} cells flagged on" if result.flags == "cells" else "Flagged:"
+    _print(_notes(result.notes), [f"{cells} {sum(map(bool, counts)):,} of {len(counts):,} images."])
     print(f"Predictions: {result.out}/predictions.csv")
 
 
@@ -115,12 +113,12 @@ def show_models(versions: Sequence["ModelVersion"], as_json: bool) -> None:
             version.uri,
             ", ".join(version.aliases),
             version.created,
-            *(version.tags.get(tag, "") for tag in ("recipe", "val_ap", "val_cells")),
+            *(version.tags.get(tag, "") for tag in ("recipe", "validation", "val_cases")),
             "synthetic data" * (version.tags.get("synthetic") == "True"),
         )
         for version in versions
     ]
-    header = ("Model", "Alias", "Created", "Recipe", "Validation AP", "Cells", "")
+    header = ("Model", "Alias", "Created", "Recipe", "Validation", "Cases", "")
     _print(_table([header, *rows]) if rows else ["No model is registered yet."])
 
 

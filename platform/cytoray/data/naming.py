@@ -5,11 +5,9 @@ from functools import cache
 import shapely
 
 from cytoray.data.hierarchy import FLAT, UNCLASSIFIED, Hierarchy, choose_hierarchy, region_role, severity
-from cytoray.data.samples import Annotations, Dataset, Sample
+from cytoray.data.samples import ABNORMAL, Annotations, Dataset, Sample
 from cytoray.data.tables import fold
 from cytoray.errors import counted
-
-ABNORMAL = "abnormal"
 
 
 def name_classes(uri: str, annotations: Annotations, given: Hierarchy | None) -> Dataset:

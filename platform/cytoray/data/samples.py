@@ -20,6 +20,8 @@ Box = tuple[float, float, float, float]
 Coverage = Literal["whole", "complete", "around", "unmarked"]
 """Where every abnormal cell is taken to be marked: all over, in regions that say so, near annotations, or nowhere."""
 Split = Literal["train", "val", "test"]
+NORMAL, ABNORMAL = "normal", "abnormal"
+"""Labels of whole images that say no more than that."""
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 _NUMBER = "(?:id|identifier|uid|no|nr|num|number|code)"
 _SOURCES = {
@@ -155,6 +157,8 @@ class Dataset:
     """The same for single images, by name, which need not keep the others from being prepared."""
     leaks: list[str] = field(default_factory=list)
     """Where the data's own splits share a patient or an image."""
+    parent: tuple[str, tuple[str, ...]] | None = None
+    """The model whose encoder training starts from, and the hashed ids that it was trained on."""
 
     def is_normal(self, label: str | None) -> bool:
         entry = self.hierarchy.find(label or "")

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -14,10 +15,14 @@ FORMAT = 1
 SHARES = np.array([0.7, 0.15, 0.15])
 
 
-def assign_splits(dataset: Dataset, ledger: str, remember: bool = True) -> None:
-    """Gives every sample a split: the data set's own, else the one stored under `ledger`, else a new one."""
+def assign_splits(dataset: Dataset, ledger: str, remember: bool = True, seen: Iterable[str] = ()) -> None:
+    """Gives every sample a split: the data set's own, else the one stored under `ledger`, else a new one.
+
+    A new one is `train` for the ids in `seen`, which the starting weights were trained on.
+    """
     groups = by_group(dataset.samples)
     stored = _read_ledger(ledger)
+    placed = dict.fromkeys(seen, SPLITS[0]) | stored
     given = {sample.split for sample in dataset.samples} - {None}
     # Data that bring only some splits give up part of their training images for the others.
     open_splits = [split for split in SPLITS if split == "train" or split not in given]
@@ -26,7 +31,7 @@ def assign_splits(dataset: Dataset, ledger: str, remember: bool = True) -> None:
     straddling = 0
     for group, samples in groups.items():
         named = {sample.split for sample in samples if sample.split}
-        remembered = {stored[key] for sample in samples for key in identities(sample) if key in stored}
+        remembered = {placed[key] for sample in samples for key in identities(sample) if key in placed}
         straddling += len(named or remembered) > 1
         if len(named) > 1 or named - {"train"}:
             chosen[group] = min(named, key=SPLITS.index)

@@ -89,7 +89,7 @@ class Tiling:
 
 
 def fit_tiling(samples: Sequence[Sample], boxes: np.ndarray, settings: TileSettings) -> Tiling:
-    """A scale and a tile shape for these images and boxes. Tiles are no larger than the images need."""
+    """A scale and a tile shape for these images and boxes."""
     sizes = np.array([sample.size for sample in samples])
     extents = boxes[:, 2:] - boxes[:, :2]
     if settings.cell_size:
@@ -97,9 +97,14 @@ def fit_tiling(samples: Sequence[Sample], boxes: np.ndarray, settings: TileSetti
     else:
         scale = settings.size / min(settings.window, np.median(sizes.max(1)))
     scale = float(f"{scale:.3g}")
-    needed = np.minimum((np.quantile(sizes, 0.95, axis=0, method="higher") * scale).round(), settings.size)
-    width, height = (np.ceil(needed / _MULTIPLE).astype(int) * _MULTIPLE).tolist()
     overlap = 1.5 * np.quantile(extents.max(1), 0.99) if settings.overlap is None else settings.overlap
-    examples = map(read_sample, samples[:: -(-len(samples) // _STAIN_EXAMPLES)])
-    stain = fit_stain(examples) if settings.normalise_stain else None
-    return Tiling(scale, width, height, min(round(overlap * scale), min(width, height) // 2), stain)
+    return fixed_tiling(samples, scale, settings.size, overlap * scale, settings.normalise_stain)
+
+
+def fixed_tiling(samples: Sequence[Sample], scale: float, size: int, overlap: float, normalise_stain: bool) -> Tiling:
+    """Tiles are no larger than the images need."""
+    sizes = np.array([sample.size for sample in samples])
+    needed = np.minimum((np.quantile(sizes, 0.95, axis=0, method="higher") * scale).round(), size)
+    width, height = (np.ceil(needed / _MULTIPLE).astype(int) * _MULTIPLE).tolist()
+    stain = fit_stain(map(read_sample, samples[:: -(-len(samples) // _STAIN_EXAMPLES)])) if normalise_stain else None
+    return Tiling(scale, width, height, min(round(overlap), min(width, height) // 2), stain)

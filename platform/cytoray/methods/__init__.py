@@ -8,7 +8,10 @@ from cytoray.errors import UserError, suggest
 if TYPE_CHECKING:
     from cytoray.methods.base import Method
 
-METHODS = {"pgcc": "Train PGCC-Net to detect abnormal cells, evaluate it and register it."}
+METHODS = {
+    "pgcc": "Train PGCC-Net to detect abnormal cells, evaluate it and register it.",
+    "dasimclr": "Train DA-SimCLR on normal tiles alone to screen for abnormal ones, evaluate it and register it.",
+}
 """Each name is a command, and a folder with a module `method` that defines METHOD."""
 
 

@@ -1,6 +1,7 @@
 """Any timm model as a feature pyramid."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,12 +16,16 @@ from cytoray.training.stages import Weights, read_weights
 
 
 @dataclass(frozen=True)
-class BackboneSettings:
+class Backbone:
     name: str = "resnet50.a1_in1k"
     weights: str = "pretrained"
-    """`pretrained` (downloaded by timm), `random`, or the URI of a safetensors file of this timm model."""
+    """`pretrained` (downloaded by timm), `random`, a safetensors file of this timm model, or a registered encoder."""
     options: dict[str, Any] = field(default_factory=dict)
     """Passed to `timm.create_model`."""
+
+
+@dataclass(frozen=True)
+class BackboneSettings(Backbone):
     frozen_stride: Whole = 0
     """Layers down to this stride are not trained."""
     frozen_depthwise: bool = False
@@ -46,7 +51,7 @@ class Pyramid(nn.Module):
         super().__init__()
         self.strides = settings.strides
         with torch.device("meta"):
-            offered = _create(settings).feature_info
+            offered = create(settings, features_only=True).feature_info
         reductions = offered.reduction()
         # The deepest feature of the nearest stride. Transformers have one stride, and are resized to the others.
         nearest = [
@@ -54,7 +59,9 @@ class Pyramid(nn.Module):
         ]
         used = sorted(set(nearest))
         self._sources = [used.index(index) for index in nearest]
-        self.body = _create(settings, pretrained=pretrained, out_indices=[offered.out_indices[index] for index in used])
+        self.body = create(
+            settings, pretrained, features_only=True, out_indices=[offered.out_indices[index] for index in used]
+        )
         self._channels_last = getattr(self.body, "output_fmt", None) == "NHWC"
         widths = self.body.feature_info.channels()
         self.lateral = nn.ModuleList(nn.Conv2d(widths[source], settings.channels, 1) for source in self._sources)
@@ -100,20 +107,25 @@ class Pyramid(nn.Module):
 
 
 def starting_weights(settings: BackboneSettings, seed: int) -> Weights:
-    """The weights of the pyramid's `body`. Failing to get them is an error, never a random start."""
+    """The weights of the pyramid's `body`."""
+    return fetch_weights(settings, seed, lambda pretrained: Pyramid(settings, pretrained).body)
+
+
+def fetch_weights(settings: Backbone, seed: int, build: Callable[[bool], nn.Module]) -> Weights:
+    """Failing to get them is an error, never a random start."""
     if not timm.is_model(settings.name):
         raise UserError(
             f"backbone.name: timm has no model {settings.name}. {suggest(settings.name, timm.list_models())[:80]}"
         )
     torch.manual_seed(seed)
     try:
-        body = Pyramid(settings).body
+        body = build(False)
     except (RuntimeError, AssertionError, TypeError, AttributeError) as error:
         raise UserError(f"backbone.name: {settings.name} gives no feature maps ({error}). Choose another.") from error
     if settings.weights == "random":
         return body.state_dict()
     try:
-        return Pyramid(settings, pretrained=True).body.state_dict()
+        return build(True).state_dict()
     except Exception as error:  # The hub's client raises many unrelated kinds.
         raise UserError(
             f"Could not load the weights of {settings.name} ({str(error).splitlines()[0]}). Connect to huggingface.co, "
@@ -121,7 +133,7 @@ def starting_weights(settings: BackboneSettings, seed: int) -> Weights:
         ) from error
 
 
-def _create(settings: BackboneSettings, pretrained: bool = False, **more: Any) -> Any:
+def create(settings: Backbone, pretrained: bool = False, **more: Any) -> Any:
     if pretrained and settings.weights != "pretrained":
         more["pretrained_cfg_overlay"] = {"state_dict": read_weights(settings.weights)}
-    return timm.create_model(settings.name, pretrained, features_only=True, **(settings.options | more))
+    return timm.create_model(settings.name, pretrained, **(settings.options | more))

@@ -8,17 +8,10 @@ import torch
 
 from cytoray.data.samples import Dataset
 from cytoray.data.tiling import Tiling
-from cytoray.methods.detection import Detector
-from cytoray.recipes import Amount, Count, Share
+from cytoray.methods.kind import Kind, Predictor
+from cytoray.recipes import Count
+from cytoray.training.feed import Feed
 from cytoray.training.stages import Stage, StageResult, Weights
-
-
-@dataclass(frozen=True)
-class OperatingPoint:
-    """How the score at which a cell is flagged is chosen, on validation data."""
-
-    sensitivity: Share = 0.9
-    most_false_per_image: Amount = 10
 
 
 @dataclass(frozen=True)
@@ -30,7 +23,8 @@ class Recipe:
     """Use torch.compile. If null, on GPUs only."""
     micro_batch: Count | None = None
     """The most images in one pass on one worker. Larger batches are accumulated."""
-    operating: OperatingPoint = field(default_factory=OperatingPoint)
+    operating: Any = None
+    """How the threshold is chosen. Each kind of model has its own settings."""
 
     def check(self) -> None:
         """Raises UserError if settings contradict one another."""
@@ -55,7 +49,7 @@ class Plan:
     @property
     def batch_size(self) -> int:
         """The smallest of any stage, and so the most workers that can share it."""
-        return min(stage.schedule.batch_size for stage in self.stages)
+        return min((stage.schedule.batch_size for stage in self.stages), default=1024)
 
 
 @dataclass(frozen=True)
@@ -74,13 +68,18 @@ class Objective:
 class Method:
     name: str
     title: str
+    kind: Kind[Any]
     recipes: Mapping[str, Recipe]
     plan: Callable[[Any, Dataset], Plan]
     starting_weights: Callable[[Any, int], Weights]
-    load: Callable[[dict[str, Any], Weights, torch.device], Detector]
-    remarks: Callable[[Sequence[StageResult]], list[str]]
-    """What the user should know about how training went."""
+    load: Callable[[dict[str, Any], Weights, torch.device], Predictor]
     objectives: Mapping[str, Objective]
     """The first is a campaign's default."""
     fixed: tuple[str, ...] = ()
     """Settings that define the task, and that a campaign may therefore not vary."""
+    remarks: Callable[[Sequence[StageResult]], list[str]] | None = None
+    """What the user should know about how training went."""
+    fit: Callable[[dict[str, Any], Weights, Feed, int], Weights] | None = None
+    """Weights that are fitted after the stages, without gradients, from the network, its weights and the seed."""
+    analyse: Callable[[Any, Any], tuple[dict[str, Any], dict[str, bytes]]] | None = None
+    """More for `metrics.json`, and files, from the recipe and the results on validation and test together."""

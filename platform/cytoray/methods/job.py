@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from cytoray.data.samples import Dataset, Sample, Split
-from cytoray.evaluation.detection import Detections, Evaluation
 from cytoray.evaluation.intervals import Measure
 from cytoray.methods import get_method
 from cytoray.methods.base import Method, Plan, Recipe
-from cytoray.methods.detection import detect_split
+from cytoray.methods.kind import Judged
 from cytoray.training import collectives
 from cytoray.training.feed import Feed
 from cytoray.training.hardware import Precision, autocast, fastest_precision
@@ -24,8 +24,10 @@ _SHARED_SOURCE = ("augment", "evaluation", "training", "methods", "methods/rcnn"
 class Trained:
     stages: list[StageResult]
     precision: Precision
-    found: dict[Split, list[Detections]]
+    found: dict[Split, list[Any]]
     """On the validation and test images."""
+    weights: tuple[str, ...]
+    """Files that together hold the whole model."""
 
 
 @dataclass(frozen=True)
@@ -56,21 +58,28 @@ class Job:
         compiled = feed.device.type == "cuda" if self.recipe.compile is None else self.recipe.compile
         runtime = Runtime(self.seed, precision, compiled, self.recipe.micro_batch)
         stages = run_stages(self.plan.stages, self.start, self.source, self.root, feed, runtime, report)
-        weights = stages[-1].weights
-        detector = get_method(self.method).load(self.plan.network, read_weights(*weights), feed.device)
+        method, weights = get_method(self.method), stages[-1].weights if stages else (self.start,)
+        if method.fit:
+            with autocast(feed.device, precision), feed.memo.frozen_at(weights[-1]):
+                fitted = method.fit(self.plan.network, read_weights(*weights), feed, self.seed)
+            file = store_weights(fitted, f"{self.root}/fitted") if collectives.rank() == 0 else ""
+            weights = (*weights, collectives.gathered(file)[0])
+        predictor = method.load(self.plan.network, read_weights(*weights), feed.device)
         with autocast(feed.device, precision), feed.memo.frozen_at(weights[-2] if len(weights) > 1 else None):
-            found = {split: detect_split(detector, feed, split, samples) for split, samples in self.held_out.items()}
-        return Trained(stages, precision, found)
+            found = {
+                split: method.kind.score_split(predictor, feed, split, part) for split, part in self.held_out.items()
+            }
+        return Trained(stages, precision, found, weights)
 
-    def evaluate(self, trained: Trained) -> tuple[dict[Split, Evaluation], float]:
-        """Each split that was scored, and the operating point, which is chosen on validation."""
-        scored = {
-            split: Evaluation.of(self.held_out[split], self.plan.classes, found)
-            for split, found in trained.found.items()
-        }
-        wanted = self.recipe.operating
-        return scored, scored["val"].threshold_for(wanted.sensitivity, wanted.most_false_per_image)
+    def judge(self, trained: Trained, *splits: Split) -> Judged:
+        samples, found = (
+            [each for split in splits for each in parts[split]] for parts in (self.held_out, trained.found)
+        )
+        return get_method(self.method).kind.judge(samples, self.plan.classes, found)
+
+    def operating_point(self, trained: Trained) -> tuple[float, list[str]]:
+        """Chosen on validation."""
+        return get_method(self.method).kind.operating_point(self.judge(trained, "val"), self.recipe.operating)
 
     def measure(self, trained: Trained, split: Split) -> Measure:
-        scored, threshold = self.evaluate(trained)
-        return partial(scored[split].overall, threshold)
+        return partial(self.judge(trained, split).overall, self.operating_point(trained)[0])

@@ -1,7 +1,7 @@
 """A trained model with all that is needed to use it."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +12,7 @@ from cytoray.data.pixels import read_sample
 from cytoray.data.samples import Sample
 from cytoray.data.tiling import Tiling
 from cytoray.errors import UserError
-from cytoray.evaluation.detection import Detections
 from cytoray.methods import get_method
-from cytoray.methods.detection import detect_images
 from cytoray.recipes import restore
 from cytoray.slides.images import MAX_PIXELS, read_ahead
 from cytoray.slides.scale import check_mpp
@@ -35,11 +33,15 @@ class Card:
     """µm per pixel of the source images, if they stated it."""
     precision: Precision
     threshold: float
-    """The operating point: a cell with at least this score is flagged."""
+    """The operating point: a cell or tile with at least this score is flagged."""
     synthetic: bool
     trained_on: tuple[str, ...]
     """Hashed ids of the training images, patients and slides."""
     validated_on: tuple[str, ...]
+
+    @classmethod
+    def read(cls, folder: str) -> "Card":
+        return restore(cls, storage.read_versioned(f"{folder}/{CARD}", FORMAT))
 
     def write(self, folder: str) -> None:
         storage.write_json(f"{folder}/{CARD}", {"format": FORMAT, **dataclasses.asdict(self)})
@@ -49,10 +51,11 @@ class TrainedModel:
     """Reads a folder that holds a card and its weights. Nothing in the folder is run or unpickled."""
 
     def __init__(self, folder: str) -> None:
-        self.card = restore(Card, storage.read_versioned(f"{folder}/{CARD}", FORMAT))
+        self.card = Card.read(folder)
+        self.kind = get_method(self.card.method).kind
         self._device = local_device()
         self._precision: Precision = "fp32" if self.card.precision == "fp32" else fastest_precision(self._device)
-        self._detect = get_method(self.card.method).load(
+        self._predict = get_method(self.card.method).load(
             self.card.network, read_weights(f"{folder}/{WEIGHTS}"), self._device
         )
 
@@ -68,18 +71,22 @@ class TrainedModel:
             )
         return mpp / self.card.mpp
 
-    def detect(self, images: Iterable[Image.Image], mpp: float | None = None) -> Iterator[Detections]:
+    def score(self, images: Iterable[Image.Image], mpp: float | None = None) -> Iterator[Any]:
         """One result per image, in its own pixels."""
         tiling = dataclasses.replace(self.card.tiling, scale=self.card.tiling.scale * self.zoom(mpp))
 
-        def detect(pixels: Any) -> Any:
+        def predict(pixels: Any) -> Any:
             with autocast(self._device, self._precision):
-                return self._detect(pixels)
+                return self._predict(pixels)
 
-        return detect_images(detect, (self.checked(image, mpp) for image in images), tiling, self._device)
+        return self.kind.score_images(predict, (self.checked(image, mpp) for image in images), tiling, self._device)
 
-    def detect_samples(self, samples: Iterable[Sample], mpp: float | None) -> Iterator[Detections]:
-        return self.detect(read_ahead(read_sample, samples), mpp)
+    def score_samples(self, samples: Iterable[Sample], mpp: float | None) -> Iterator[Any]:
+        return self.score(read_ahead(read_sample, samples), mpp)
+
+    def rows(self, found: Any) -> Sequence[Any]:
+        """One image's part of `predictions.csv`."""
+        return self.kind.rows(found, self.card.classes, self.card.threshold)
 
     def checked(self, image: Image.Image, mpp: float | None) -> Image.Image:
         if image.width * image.height * (self.card.tiling.scale * self.zoom(mpp)) ** 2 > MAX_PIXELS:

@@ -83,7 +83,7 @@ def curves(history: Sequence[Progress], metrics: Mapping[str, str], title: str, 
     for stage, offset in offsets.items():
         axes.axvline(offset, color="grey", linestyle=":")
         axes.text(offset, 0.02, f" {stage}", transform=axes.get_xaxis_transform(), color="grey")
-    axes.set(xlabel="Step", ylim=(0, None))
+    axes.set(xlabel="Step", ylim=(0, 1.05 * axes.get_ylim()[1]))
     axes.figure.legend(loc="outside lower center", ncols=len(metrics), frameon=False)
     return as_png(axes)
 

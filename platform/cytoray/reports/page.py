@@ -7,34 +7,45 @@ from typing import Any
 from jinja2 import Environment, PackageLoader
 
 from cytoray.evaluation.detection import Evaluation
-from cytoray.reports import figures, pictures, wording
+from cytoray.evaluation.screening import Screening
+from cytoray.methods.kind import Judged
+from cytoray.reports import figures, pictures, screening, wording
 from cytoray.training.task import Progress
 
 
 def report_files(
-    title: str, metrics: Mapping[str, Any], split: str, evaluation: Evaluation, history: Sequence[Progress] = ()
+    title: str, metrics: Mapping[str, Any], split: str, evaluation: Judged, history: Sequence[Progress] = ()
 ) -> dict[str, bytes]:
     """The page, and each figure in it. `evaluation` is of the images that `metrics[split]` sums up."""
     threshold, synthetic = metrics["threshold"], metrics["synthetic"]
     prefix = "SYNTHETIC DATA. " * synthetic
     caption = f"{prefix}{split.capitalize()}: {wording.cases(metrics[split])}"
-    charts = {
-        "precision_recall": figures.precision_recall(evaluation, caption),
-        "froc": figures.froc(evaluation, threshold, caption),
-        "confusion": figures.confusion(evaluation.confusion(threshold), evaluation.classes, caption),
-    }
+    curves = {"loss": "Training", "val_loss": "Validation"}
+    if isinstance(evaluation, Screening):
+        template, pictured = "screening.html", "heat-map"
+        charts = screening.charts(evaluation, threshold, caption)
+        shown = screening.heat_maps(evaluation, threshold, synthetic)
+    else:
+        assert isinstance(evaluation, Evaluation)
+        template, pictured, curves = "detection.html", "detections", {"loss": "Sum of all losses"}
+        charts = {
+            "precision_recall": figures.precision_recall(evaluation, caption),
+            "froc": figures.froc(evaluation, threshold, caption),
+            "confusion": figures.confusion(evaluation.confusion(threshold), evaluation.classes, caption),
+        }
+        shown = {
+            evaluation.samples[image].name: pictures.draw_findings(evaluation, image, threshold, synthetic)
+            for image in pictures.choose_images(evaluation, threshold)
+        }
     if history:
+        charts["loss"] = figures.curves(history, curves, "Loss", prefix)
+    if any("val_ap" in progress.metrics for progress in history):
         scores = {f"val_{metric}": wording.METRIC_NAMES[metric] for metric in ("ap", "ap50", "ap50_any")}
-        charts["loss"] = figures.curves(history, {"loss": "Sum of all losses"}, "Training loss", prefix)
         charts["validation"] = figures.curves(history, scores, "Validation during training", prefix)
-    shown = {
-        evaluation.samples[image].name: pictures.draw_findings(evaluation, image, threshold, synthetic)
-        for image in pictures.choose_images(evaluation, threshold)
-    }
     return {
-        "report.html": render("report.html", title=title, metrics=metrics, split=split, charts=charts, pictures=shown),
+        "report.html": render(template, title=title, metrics=metrics, split=split, charts=charts, pictures=shown),
         **{f"figures/{name}.png": chart for name, chart in charts.items()},
-        **{f"figures/detections-{number}.jpg": picture for number, picture in enumerate(shown.values(), start=1)},
+        **{f"figures/{pictured}-{number}.jpg": picture for number, picture in enumerate(shown.values(), start=1)},
     }
 
 

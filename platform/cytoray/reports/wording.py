@@ -13,9 +13,25 @@ METRIC_NAMES = {
     "ap50": "AP50",
     "ar": "AR",
     "ap50_any": "AP50, any class",
+    "auc": "AUC",
+    "auc_any": "AUC, any lesion",
+    "auc_darkness": "AUC of darkness alone",
+    "accuracy": "Accuracy",
     "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "iou": "IoU of the heat map",
     "precision": "Precision",
     "false_per_image": "False alarms per image",
+}
+DOWNSTREAM = {
+    "kde": "KDE",
+    "ocsvm": "OC-SVM",
+    "gmm": "GMM",
+    "kmeans": "k-means, majority label",
+    "mlp": "MLP, supervised",
+    "highest_tile": "Highest tile score",
+    "mean": "KDE of the mean feature",
+    "max": "KDE of the maximum feature",
 }
 TILE_FINDINGS = {
     "cells": "kept",
@@ -42,17 +58,31 @@ def with_interval(section: Mapping[str, Any], metric: str) -> str:
     return f"{value:.{digits}f} ({spread})"
 
 
+def metrics_in(summary: Mapping[str, Any]) -> dict[str, str]:
+    return {metric: name for metric, name in METRIC_NAMES.items() if metric in summary}
+
+
 def cases(summary: Mapping[str, Any]) -> str:
+    if "cells" not in summary:
+        return (
+            f"{summary['abnormal']:,} abnormal and {summary['normal']:,} normal tiles in {summary['groups']:,} groups"
+        )
     return f"{summary['cells']:,} cells on {summary['images']:,} images in {summary['groups']:,} groups"
 
 
 def few_groups(summary: Mapping[str, Any]) -> list[str]:
-    count = summary["groups"]
-    return [f"Intervals from only {count} groups are too narrow. Add patients or slides."] * (1 < count < _FEW_GROUPS)
+    count, which = _groups(summary), " with abnormal tiles" * ("abnormal_groups" in summary)
+    return [f"Intervals from only {count} groups{which} are too narrow. Add patients or slides."] * (
+        1 < count < _FEW_GROUPS
+    )
+
+
+def _groups(summary: Mapping[str, Any]) -> int:
+    return summary.get("abnormal_groups", summary["groups"])
 
 
 def result_lines(title: str, summary: Mapping[str, Any], synthetic: bool) -> list[str]:
-    figures = [f"  {name:<24}{with_interval(summary, metric)}" for metric, name in METRIC_NAMES.items()]
+    figures = [f"  {name:<24}{with_interval(summary, metric)}" for metric, name in metrics_in(summary).items()]
     return [SYNTHETIC] * synthetic + [f"{title}: {cases(summary)}, with 95 % intervals", *figures]
 
 
@@ -95,7 +125,7 @@ def tuning_verdict(result: Mapping[str, Any], objective: str, sign: int, synthet
         return f"{opening}No trial beat the base recipe on validation. Keep it."
     row = result["comparison"][objective]
     worst, best = sorted(sign * end for end in row["interval"] or (-1, 1))
-    if result["test"]["groups"] < _FEW_GROUPS or row["interval"] is None:
+    if _groups(result["test"]) < _FEW_GROUPS or row["interval"] is None:
         claim = "The test split has too few groups to tell whether the winner beats the base recipe."
     elif worst > 0:
         claim = "The winner beats the base recipe by more than noise."

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version as installed_version
 from pathlib import Path
+from typing import get_type_hints
 
 import mlflow
 from mlflow import MlflowClient
@@ -17,13 +18,14 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 from cytoray import storage
 from cytoray.errors import UserError, suggest
-from cytoray.evaluation.predictions import Prediction
 from cytoray.tracking import server
 from cytoray.tracking.runs import Run
 
 CHAMPION = "champion"
+SCHEMES = ("models:/", "runs:/")
 _NEEDED_TO_PREDICT = (
-    "mlflow torch torchvision timm safetensors numpy pandas pillow pyarrow scipy fsspec pyyaml charset-normalizer"
+    "mlflow torch torchvision timm safetensors numpy pandas pillow pyarrow scipy shapely fsspec pyyaml "
+    "charset-normalizer"
 )
 _COLUMN_TYPES = {int: "long", float: "double", str: "string", bool: "boolean"}
 
@@ -47,14 +49,14 @@ def check_name(name: str) -> None:
         raise UserError(f"--name {name!r}: use only letters, digits, dots, dashes and underscores.")
 
 
-def register(run: Run, name: str, folder: Path, description: str, tags: dict[str, str]) -> int:
+def register(run: Run, name: str, folder: Path, row: type, description: str, tags: dict[str, str]) -> int:
     """Stores the card and weights in `folder` with the code that reads them, and returns the new version.
 
     A run has one version, even if it was killed after registering and has been resumed.
     """
     if earlier := [entry for entry in run.client.search_model_versions(f"run_id = '{run.id}'") if entry.name == name]:
         return int(earlier[0].version)
-    outputs = {"image": int, **Prediction.__annotations__}
+    outputs = {"image": int, **get_type_hints(row)}
     signature = ModelSignature(
         Schema([ColSpec("binary", "image")]),
         Schema([ColSpec(_COLUMN_TYPES[kind], column) for column, kind in outputs.items()]),
@@ -116,9 +118,15 @@ def promote(name: str, version: int) -> None:
     server.connect().set_registered_model_alias(name, CHAMPION, str(version))
 
 
+def pinned(uri: str) -> str:
+    """With the version in place of an alias, which may move."""
+    name, _, alias = uri.removeprefix("models:/").partition("@")
+    return next((entry.uri for entry in versions(name) if alias in entry.aliases), uri) if alias else uri
+
+
 def fetch(uri: str, scratch: str) -> str:
     """The folder with the card and weights of an MLflow model, downloaded into `scratch` unless it is a path."""
-    if uri.startswith(("models:/", "runs:/")):
+    if uri.startswith(SCHEMES):
         server.connect()
         try:
             folder = mlflow.artifacts.download_artifacts(uri, dst_path=scratch)

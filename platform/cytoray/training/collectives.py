@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torch import Tensor, distributed
+from torch import Tensor, autograd, distributed
 
 
 def rank() -> int:
@@ -26,3 +26,25 @@ def gathered[T](value: T) -> list[T]:
     if world_size() > 1:
         distributed.all_gather_object(values, value)
     return values
+
+
+def summed_with_gradient(tensor: Tensor) -> Tensor:
+    """Every worker's loss depends on the sum, so each part's gradient is the sum of theirs."""
+    return _Sum.apply(tensor) if world_size() > 1 else tensor
+
+
+def interleaved(rows: Tensor, total: int) -> Tensor:
+    """All workers' rows, dealt back as the loop deals out a batch, with their gradient. Shares may be unequal."""
+    everyone = rows.new_zeros(total, *rows.shape[1:])
+    everyone[rank() :: world_size()] = rows
+    return summed_with_gradient(everyone)
+
+
+class _Sum(autograd.Function):
+    @staticmethod
+    def forward(_context: Any, tensor: Tensor) -> Tensor:
+        return summed(tensor)
+
+    @staticmethod
+    def backward(_context: Any, *gradients: Tensor) -> Tensor:
+        return summed(gradients[0].contiguous())

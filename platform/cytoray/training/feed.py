@@ -9,6 +9,7 @@ from torch import Tensor
 
 from cytoray.data.samples import Split
 from cytoray.data.training_tiles import TrainingTiles, read_parts
+from cytoray.errors import UserError
 from cytoray.training import collectives
 from cytoray.training.memo import Batch, Memo
 
@@ -54,9 +55,11 @@ class Feed:
         pieces: list[Batch] = []
         lacking = size
         while True:
+            shown = 0
             for chunk in self.chunks("train", shuffle):
                 counts = showings(chunk, generator)
                 rows = torch.repeat_interleave(counts)
+                shown += len(rows)
                 copies = rows.diff(prepend=rows.new_tensor([-1])) == 0
                 order = torch.randperm(len(rows), generator=generator)
                 rows, copies = rows[order].to(self.device), copies[order].to(self.device)
@@ -68,6 +71,10 @@ class Feed:
                     if not lacking:
                         yield joined(pieces)
                         pieces, lacking = [], size
+            if not shown:
+                raise UserError(
+                    "A worker's share of the training split has no tile to train on. Add data, or lower --workers."
+                )
 
     def _stream(self, files: list[str], split: Split) -> Iterator[Batch]:
         tables: list[pa.Table] = []

@@ -1,30 +1,36 @@
 """Whether a new version takes `champion` from its holder."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from cytoray.data.groups import without_groups
-from cytoray.data.samples import Dataset
-from cytoray.evaluation.detection import Detections, Evaluation, selection_score
+from cytoray.data.samples import ABNORMAL, NORMAL, Dataset
+from cytoray.methods import get_method
 from cytoray.methods.trained import Card, TrainedModel
 
 _FEWEST_GROUPS = 2
 
 
-def challenge(holder: TrainedModel, card: Card, dataset: Dataset, found: Sequence[Detections]) -> tuple[bool, str]:
+def challenge(holder: TrainedModel, card: Card, dataset: Dataset, found: Sequence[Any]) -> tuple[bool, str]:
     """Scores both on the new validation groups that the holder did not train on. `found` is the new model's."""
-    if holder.card.classes != card.classes:
-        return False, f"it detects other classes ({', '.join(holder.card.classes)})"
+    if holder.kind is not get_method(card.method).kind or holder.card.classes != card.classes:
+        return False, f"it is a {holder.card.method} model for other classes ({', '.join(holder.card.classes)})"
     if card.synthetic and not holder.card.synthetic:
         return False, "synthetic data cannot judge a model that was trained on real data"
     validation = dataset.part("val")
     fair = without_groups(validation, set(holder.card.trained_on))
-    groups = {sample.group for sample in fair if any(cell.label in card.classes for cell in sample.cells)}
+    groups = {
+        sample.group
+        for sample in fair
+        if {sample.label, *(cell.label for cell in sample.cells)} & {*card.classes}
+        or (ABNORMAL in card.classes and (sample.cells or sample.label not in (None, NORMAL)))
+    }
     if len(groups) < _FEWEST_GROUPS:
-        return False, f"fewer than {_FEWEST_GROUPS} validation groups have cells that neither model trained on"
-    by_name = {sample.name: cells for sample, cells in zip(validation, found, strict=True)}
-    theirs = list(holder.detect_samples(fair, dataset.mpp if holder.card.mpp else None))
+        return False, f"fewer than {_FEWEST_GROUPS} validation groups have lesions that neither model trained on"
+    by_name = {sample.name: result for sample, result in zip(validation, found, strict=True)}
+    theirs = list(holder.score_samples(fair, dataset.mpp if holder.card.mpp else None))
     new, old = (
-        selection_score(Evaluation.of(fair, card.classes, cells).headline())
-        for cells in ([by_name[sample.name] for sample in fair], theirs)
+        holder.kind.judge(fair, card.classes, results).overall(card.threshold)["score"]
+        for results in ([by_name[sample.name] for sample in fair], theirs)
     )
     return new > old, f"the new version scores {new:.3f} against {old:.3f} on {len(fair)} validation images"

@@ -8,7 +8,6 @@ import torch
 
 from cytoray.cluster.connection import cluster_exists, connected
 from cytoray.cluster.workers import node_resources
-from cytoray.data.coverage import keep_marked, thin_empty_tiles
 from cytoray.data.dataset import Reading, open_dataset
 from cytoray.data.samples import Dataset
 from cytoray.data.splits import assign_splits, hold_out, ledger_of
@@ -16,7 +15,9 @@ from cytoray.data.synthetic import ensure_smears
 from cytoray.errors import UserError
 from cytoray.methods.base import Plan
 from cytoray.methods.job import Job
+from cytoray.methods.kind import Kind
 from cytoray.tracking import registry
+from cytoray.workflows.lineage import Parent, keep_unseen
 from cytoray.workflows.preparation import as_fields
 from cytoray.workflows.progress import Display
 
@@ -44,6 +45,8 @@ def check_workers(workers: int | None, plan: Plan) -> None:
 
 
 def split_data(
+    kind: Kind[Any],
+    parent: Parent | None,
     data: str | Path | None,
     root: str,
     reading: Reading,
@@ -54,12 +57,14 @@ def split_data(
     """Slides are split before they are cut, so that a mistake costs no time."""
     display.doing("Drawing synthetic smears" if data is None else "Reading the data")
     dataset = open_dataset(ensure_smears(f"{root}/synthetic") if data is None else str(data), reading)
-    keep_marked(dataset)
+    kind.select(dataset)
     if held_out is not None:
         hold_out(dataset, held_out)
-    assign_splits(dataset, ledger_of(root, held_out))
+    assign_splits(dataset, ledger_of(root, held_out), seen=parent.trained_on if parent else ())
+    if parent:
+        keep_unseen(dataset, parent)
     dataset = as_fields(dataset, root, stack, display)
-    thin_empty_tiles(dataset)
+    kind.arrange(dataset)
     return dataset
 
 
@@ -67,7 +72,7 @@ def describe(dataset: Dataset, display: Display) -> None:
     counts = dataset.describe()
     splits = ", ".join(f"{part['images']} {split}" for split, part in counts["splits"].items())
     kind = "synthetic images" if dataset.synthetic else "images"
-    display.say(f"{counts['images']:,} {kind} in {counts['groups']:,} groups ({splits}), {counts['objects']:,} cells")
+    display.say(f"{counts['images']:,} {kind} in {counts['groups']:,} groups ({splits}), {counts['objects']:,} objects")
     for note in dataset.notes:
         display.say(f"Note: {note}")
 
@@ -87,4 +92,5 @@ def run_tags(job: Job, dataset: Dataset) -> dict[str, Any]:
         "synthetic": dataset.synthetic,
         "data.uri": dataset.uri,
         "data.fingerprint": dataset.fingerprint(),
+        **({"encoder": dataset.parent[0]} if dataset.parent else {}),
     }

@@ -9,7 +9,6 @@ from PIL import Image
 from cytoray import storage
 from cytoray.data.tables import format_table
 from cytoray.errors import UserError, some
-from cytoray.evaluation.predictions import Prediction, predictions
 from cytoray.slides.files import is_slide, open_slide
 from cytoray.slides.images import SUFFIXES, is_image, read_ahead, read_image
 from cytoray.workflows.models import load
@@ -20,8 +19,10 @@ from cytoray.workflows.progress import Display
 @dataclass
 class PredictionResult:
     out: str
+    flags: str
+    """What the model flags: cells, or whole images."""
     flagged: dict[str, int] = field(default_factory=dict)
-    """For each image that was read, the number of flagged cells."""
+    """For each image that was read, the number flagged."""
     unreadable: dict[str, str] = field(default_factory=dict)
     """For each other image, the reason."""
     notes: list[str] = field(default_factory=list)
@@ -39,7 +40,7 @@ def predict(
         display.doing("Loading the model")
         trained = load(model)
         trained.zoom(mpp)
-        result = PredictionResult(output_folder(out), notes=trained.caveats(mpp))
+        result = PredictionResult(output_folder(out), trained.kind.flags, notes=trained.caveats(mpp))
         if others:
             result.notes.append(f"Not images that predict reads, and so not looked at: {some(others)}.")
         read: list[str] = []
@@ -60,9 +61,9 @@ def predict(
                     read.append(name)
                     yield image
 
-        table = [format_table(["image", *Prediction._fields], [])]
-        for number, found in enumerate(trained.detect(images(), mpp)):
-            rows = predictions(found, trained.card.classes, trained.card.threshold)
+        table = [format_table(["image", *trained.kind.row._fields], [])]
+        for number, found in enumerate(trained.score(images(), mpp)):
+            rows = trained.rows(found)
             table.append(format_table(None, [(read[number], *row) for row in rows]))
             result.flagged[read[number]] = sum(row.flagged for row in rows)
             display.advance("Predicting", number + 1 + len(result.unreadable), len(files))

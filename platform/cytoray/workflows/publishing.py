@@ -11,7 +11,6 @@ from cytoray import storage
 from cytoray.data.groups import identities
 from cytoray.data.samples import Dataset
 from cytoray.errors import UserError
-from cytoray.evaluation.detection import Detections
 from cytoray.methods import get_method
 from cytoray.methods.job import Job, Trained
 from cytoray.methods.trained import WEIGHTS, Card
@@ -50,9 +49,10 @@ def publish(
     folder: str,
     facts: dict[str, Any],
 ) -> TrainingResult:
-    method, plan, wanted = get_method(job.method), job.plan, job.recipe.operating
-    scored, threshold = job.evaluate(trained)
-    val, test = scored["val"], scored["test"]
+    method, plan = get_method(job.method), job.plan
+    threshold, caveats = job.operating_point(trained)
+    val, test = job.judge(trained, "val"), job.judge(trained, "test")
+    analysis, tables = method.analyse(job.recipe, job.judge(trained, "val", "test")) if method.analyse else ({}, {})
     metrics: dict[str, Any] = {
         "format": 1,
         "method": method.name,
@@ -65,33 +65,31 @@ def publish(
         "precision": trained.precision,
         **facts,
         **plan.facts,
+        **analysis,
+        "encoder": dataset.parent and dataset.parent[0],
         "stages": [
             {"name": stage.name, "key": stage.key, "reused": stage.reused, **dataclasses.asdict(stage.outcome)}
             for stage in trained.stages
         ],
         "data": dataset.describe(),
-        "notes": [*dataset.notes, *method.remarks(trained.stages)],
+        "notes": [*dataset.notes, *(method.remarks(trained.stages) if method.remarks else ()), *caveats],
     }
     metrics["notes"] += wording.few_groups(metrics["test"])
-    if metrics["val"]["sensitivity"] < wanted.sensitivity:
-        metrics["notes"].append(
-            f"The operating point flags {metrics['val']['sensitivity']:.0%} of the validation cells, short of the "
-            f"{wanted.sensitivity:.0%} asked for within {wanted.most_false_per_image:g} false alarms per image."
-        )
     if reused := [stage.name for stage in trained.stages if stage.reused]:
         metrics["notes"].append(f"{wording.REUSED}: {', '.join(reused)}.")
     trained_on, validated_on = (
         tuple(sorted({key for sample in dataset.part(split) for key in identities(sample)}))
         for split in ("train", "val")
     )
+    trained_on = tuple(sorted({*trained_on, *(dataset.parent[1] if dataset.parent else ())}))
     card = Card(
         method.name, plan.classes, plan.network, plan.tiling, dataset.mpp, trained.precision, threshold,
         dataset.synthetic, trained_on, validated_on,
     )  # fmt: skip
-    version = _register(run, name, card, trained.stages[-1].weights, metrics)
+    version = _register(run, name, card, trained.weights, metrics)
     metrics["model"] = f"models:/{name}/{version}"
     files = report_files(method.title, metrics, "test", test, history)
-    files |= {**plan.files, "metrics.json": storage.to_json(metrics), "recipe.yaml": recipe_file(job.recipe)}
+    files |= {**plan.files, **tables, "metrics.json": storage.to_json(metrics), "recipe.yaml": recipe_file(job.recipe)}
     write_files(folder, files)
     _log(run, metrics, files)
     champion, verdict = _contest(run, name, version, card, dataset, trained.found["val"])
@@ -101,31 +99,36 @@ def publish(
 
 def _register(run: Run, name: str, card: Card, weights: Sequence[str], metrics: dict[str, Any]) -> int:
     scale = f"{card.mpp:g} µm per pixel" if card.mpp else "a scale that they did not state"
+    kind, main = get_method(card.method).kind, next(iter(wording.metrics_in(metrics["val"])))
     description = [
         f"{get_method(card.method).title}, recipe {metrics['recipe']}. {wording.RESEARCH_USE}",
-        f"Detects {', '.join(card.classes)}, and flags scores from {card.threshold:.3f}. Its images were at {scale}.",
+        f"Flags {kind.flags} for {', '.join(card.classes)}, at scores from {card.threshold:.3f}.",
+        f"Its images were at {scale}.",
         *wording.result_lines("Test", metrics["test"], card.synthetic),
     ]
     tags = {key: str(metrics[key]) for key in ("method", "recipe", "synthetic")}
-    tags |= {"val_ap": wording.with_interval(metrics["val"], "ap"), "val_cells": str(metrics["val"]["cells"])}
+    tags |= {"validation": f"{wording.metric_name(main)} {wording.with_interval(metrics['val'], main)}"}
+    tags |= {"val_cases": wording.cases(metrics["val"])} | (
+        {"encoder": metrics["encoder"]} if metrics["encoder"] else {}
+    )
     with tempfile.TemporaryDirectory() as folder:
         card.write(folder)
         storage.write_bytes(f"{folder}/{WEIGHTS}", pack_weights(read_weights(*weights)))
-        return registry.register(run, name, Path(folder), "\n".join(description), tags)
+        return registry.register(run, name, Path(folder), kind.row, "\n".join(description), tags)
 
 
 def _log(run: Run, metrics: dict[str, Any], files: dict[str, bytes]) -> None:
     run.log_files(files)
-    values = {f"{split}_{key}": metrics[split][key] for split in ("val", "test") for key in wording.METRIC_NAMES}
+    values = {
+        f"{split}_{key}": metrics[split][key] for split in ("val", "test") for key in wording.metrics_in(metrics[split])
+    }
     for stage in metrics["stages"]:
         run.log_tags({f"stage.{stage['name']}": stage["key"] + " (reused)" * stage["reused"]})
         values |= {f"{stage['name']}/total_{key}": count for key, count in stage["tallies"].items()}
     run.log_metrics(values | {"threshold": metrics["threshold"]})
 
 
-def _contest(
-    run: Run, name: str, version: int, card: Card, dataset: Dataset, found: Sequence[Detections]
-) -> tuple[bool, str]:
+def _contest(run: Run, name: str, version: int, card: Card, dataset: Dataset, found: Sequence[Any]) -> tuple[bool, str]:
     holder = registry.champion(run.client, name)
     wins, reason = True, "it is the first"
     if holder == version:

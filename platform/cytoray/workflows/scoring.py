@@ -6,13 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from cytoray import storage
-from cytoray.data.coverage import keep_marked
 from cytoray.data.dataset import Reading, all_problems, refuse, survey
 from cytoray.data.groups import by_attribute, without_groups
-from cytoray.data.samples import Dataset, Sample
+from cytoray.data.samples import ABNORMAL, Dataset, Sample
 from cytoray.data.tables import fold
 from cytoray.errors import UserError, some
-from cytoray.evaluation.detection import Evaluation
 from cytoray.evaluation.intervals import mcnemar
 from cytoray.methods.trained import Card
 from cytoray.reports.page import report_files
@@ -53,27 +51,31 @@ def evaluate(
         dataset = survey(str(data), Reading(format, hierarchy, group_by, mpp))
         dataset.leaks = []  # The data's own splits are not used here.
         refuse(all_problems(dataset))
-        keep_marked(dataset)
         if by is not None:
             by_attribute(dataset.samples, by)
         trained = [load(uri) for uri in filter(None, (model, against))]
         card = trained[0].card
-        if trained[-1].card.classes != card.classes:
-            raise UserError(f"{model} and {against} detect different classes, so they cannot be compared.")
+        kind, other = trained[0].kind, trained[-1].card
+        if trained[-1].kind is not kind or other.classes != card.classes:
+            raise UserError(f"{model} and {against} do not flag the same things, so they cannot be compared.")
+        kind.select(dataset)
         folder = None if out is None else output_folder(out)
         dataset.samples = _unseen(dataset, [each.card for each in trained])
         dataset = as_fields(dataset, storage.absolute(storage.home()), stack, display)
         stack.close()
+        for sample in dataset.samples:
+            sample.split = "test"
+        kind.arrange(dataset)
         described, samples = dataset.describe(), _respelt(dataset, card)
         evaluations = []
         for number, each in enumerate(trained):
             scale = dataset.mpp if each.card.mpp or mpp or samples[0].scan else None
             dataset.notes += [caveat for caveat in each.caveats(scale) if caveat not in dataset.notes]
             found = []
-            for cells in each.detect_samples(samples, scale):
+            for cells in each.score_samples(samples, scale):
                 found.append(cells)
                 display.advance("Scoring", number * len(samples) + len(found), len(trained) * len(samples))
-            evaluations.append(Evaluation.of(samples, card.classes, found))
+            evaluations.append(kind.judge(samples, card.classes, found))
         metrics: dict[str, Any] = {
             "format": 1,
             "model": model,
@@ -91,11 +93,14 @@ def evaluate(
         if against:
             threshold = trained[1].card.threshold
             first, second = evaluations[0].hits(card.threshold), evaluations[1].hits(threshold)
+            if len(first) != len(second):
+                raise UserError(f"{model} and {against} cut different tiles, so they cannot be compared case by case.")
             p = mcnemar(first, second)
             metrics["against"] = {"model": against, "test": evaluations[1].summary(threshold), "mcnemar_p": p}
             dataset.notes.append(
-                f"{(first & ~second).sum()} cells are flagged only by {model}, and {(second & ~first).sum()} only by "
-                f"{against}: McNemar's p = {p:.3g}. The test takes cells as independent, and ignores false alarms."
+                f"{(first & ~second).sum()} abnormal cases are flagged only by {model}, and "
+                f"{(second & ~first).sum()} only by "
+                f"{against}: McNemar's p = {p:.3g}. The test takes cases as independent, and ignores false alarms."
             )
         if folder:
             files = report_files("Evaluation", metrics, "test", evaluations[0])
@@ -124,6 +129,8 @@ def _respelt(dataset: Dataset, card: Card) -> list[Sample]:
     for sample in samples:
         sample.cells = [cell._replace(label=spelling.get(fold(cell.label), cell.label)) for cell in sample.cells]
     labels = {cell.label for sample in samples for cell in sample.cells}
+    if ABNORMAL in card.classes:
+        return samples
     unknown = sorted(label for label in labels - set(card.classes) if not dataset.hierarchy[label].normal)
     if unknown and not labels.intersection(card.classes):
         raise UserError(

@@ -21,6 +21,7 @@ from cytoray.tracking.runs import Run, start_run
 from cytoray.training.task import Progress
 from cytoray.workflows import inputs
 from cytoray.workflows.choose_recipe import choose_recipe
+from cytoray.workflows.lineage import adopt_encoder
 from cytoray.workflows.output import output_folder
 from cytoray.workflows.progress import Display
 from cytoray.workflows.publishing import TrainingResult, publish
@@ -57,7 +58,8 @@ def train(
         folder = None if out is None else output_folder(out)
 
         reading = Reading(format, hierarchy, group_by, mpp, fix_leaks)
-        dataset = inputs.split_data(data, root, reading, hold_out, stack, display)
+        resolved, parent = adopt_encoder(resolved, root)
+        dataset = inputs.split_data(chosen.kind, parent, data, root, reading, hold_out, stack, display)
         plan = chosen.plan(resolved, dataset)
         inputs.check_workers(workers, plan)
         inputs.describe(dataset, display)
@@ -98,5 +100,5 @@ def _fit(job: Job, store: TrainingTiles, team: Workers, run: Run, display: Displ
         if done == sum(steps.values()):
             display.doing("Scoring the validation and test images")
 
-    display.doing(f"Waiting for {team}")
+    display.doing(f"Waiting for {team}" if steps else "Fitting and scoring")
     return run_on_workers(job, store, team, report), history

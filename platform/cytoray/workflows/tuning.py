@@ -30,6 +30,7 @@ from cytoray.tuning.study import Header, Study, Trial
 from cytoray.tuning.work import Planner, TrialWork
 from cytoray.workflows import inputs
 from cytoray.workflows.choose_recipe import choose_recipe
+from cytoray.workflows.lineage import adopt_encoder
 from cytoray.workflows.output import output_folder
 from cytoray.workflows.progress import Display
 from cytoray.workflows.trial_display import TrialDisplay
@@ -75,7 +76,8 @@ def tune(
         folder = None if out is None else output_folder(out)
 
         reading = Reading(format, hierarchy, group_by, mpp, fix_leaks)
-        dataset = inputs.split_data(data, root, reading, hold_out, stack, display)
+        base, parent = adopt_encoder(base, root)
+        dataset = inputs.split_data(method.kind, parent, data, root, reading, hold_out, stack, display)
         first_plan = method.plan(base, dataset)
         inputs.check_workers(workers, first_plan)
         inputs.describe(dataset, display)
@@ -152,7 +154,7 @@ def _definition(space: Space, changes: Mapping[str, Any], base: Recipe, dataset:
     recipe = files.read_text(space.recipe) if space.recipe and is_recipe_file(space.recipe) else space.recipe
     parameters = [dataclasses.asdict(parameter) for parameter in space.parameters]
     weights = [value for value in plain_settings(base).values() if str(value).endswith(".safetensors")]
-    groups = [sample.group for sample in dataset.samples]
+    groups = [(sample.group, sample.label) for sample in dataset.samples]
     return {
         "data": files.digest([dataset.fingerprint(), dataset.hierarchy.classes, dataset.mpp, groups]),
         "weights": [files.digest(files.read_bytes(uri)) for uri in weights],

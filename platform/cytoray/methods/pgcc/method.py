@@ -14,7 +14,8 @@ from cytoray.data.training_tiles import IGNORED
 from cytoray.errors import UserError
 from cytoray.methods.backbones import starting_weights
 from cytoray.methods.base import Method, Objective, Plan
-from cytoray.methods.detection import Detector
+from cytoray.methods.detection import DETECTION
+from cytoray.methods.kind import Predictor
 from cytoray.methods.pgcc.cbcd import copy_probability
 from cytoray.methods.pgcc.groups import Group, assign_forms, form_groups
 from cytoray.methods.pgcc.losses import NORMAL
@@ -74,7 +75,7 @@ def plan(recipe: PGCCRecipe, dataset: Dataset) -> Plan:
     return Plan(classes, tiling, stages, network, recipe.backbone, facts, {"cell_groups.csv": group_table})
 
 
-def load(network: dict[str, Any], weights: Weights, device: torch.device) -> Detector:
+def load(network: dict[str, Any], weights: Weights, device: torch.device) -> Predictor:
     model = PGCCNet(restore(Architecture, network["architecture"]))
     model.load_state_dict(weights)
     model.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
@@ -145,6 +146,7 @@ def _balanced_counts(dataset: Dataset, classes: tuple[str, ...], tiling: Tiling)
 METHOD = Method(
     name="pgcc",
     title="PGCC-Net",
+    kind=DETECTION,
     recipes=RECIPES,
     plan=plan,
     starting_weights=lambda recipe, seed: starting_weights(recipe.backbone, seed),

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cytoray.methods.backbones import BackboneSettings, Pyramid
-from cytoray.methods.detection import Detector
+from cytoray.methods.kind import Predictor
 from cytoray.methods.pgcc.ccfs import FeatureCentres
 from cytoray.methods.pgcc.groups import Group
 from cytoray.methods.pgcc.recipe import DetectorSettings, PredictSettings
@@ -97,13 +97,13 @@ class PGCCNet(nn.Module):
             [out.logits.softmax(-1)[..., own] * (own > 0) for out, own in zip(outputs, columns, strict=True)]
         )
 
-    def detector(self, settings: PredictSettings) -> Detector:
+    def detector(self, settings: PredictSettings) -> Predictor:
         """uint8 tiles (batch, height, width, 3) give boxes (batch, cells, 4) and probabilities (batch, cells, classes).
 
         Rows past a tile's last cell have probability 0.
         """
         surveyed_by = [self.architecture, settings.views, settings.breadth]
-        return Detector(partial(self._survey, settings), partial(self._decide, settings), surveyed_by)
+        return Predictor(partial(self._survey, settings), partial(self._decide, settings), surveyed_by)
 
     def _survey(self, settings: PredictSettings, pixels: Tensor) -> dict[str, Tensor]:
         """The regions to judge, and their features in each mirror image."""

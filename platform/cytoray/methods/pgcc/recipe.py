@@ -7,6 +7,7 @@ from cytoray.data.tiling import TileSettings
 from cytoray.errors import UserError
 from cytoray.methods.backbones import BackboneSettings
 from cytoray.methods.base import Recipe
+from cytoray.methods.detection import OperatingPoint
 from cytoray.recipes import Amount, Count, Share, override
 from cytoray.training.task import Schedule
 
@@ -97,6 +98,7 @@ class PGCCRecipe(Recipe):
     ccfs: bool = True
     joint: bool = False
     """Train everything in one stage, for the steps of both phases."""
+    operating: OperatingPoint = field(default_factory=OperatingPoint)
     classes: tuple[str, ...] = ()
     """The classes to detect. If empty, all that are not normal."""
     group_table: str | None = None

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from cytoray.data.samples import Sample
 from cytoray.data.training_tiles import IGNORED, PADDING
 from cytoray.evaluation.detection import Evaluation, selection_score
-from cytoray.methods.detection import detect_split
+from cytoray.methods.detection import DETECTION
 from cytoray.methods.pgcc import losses
 from cytoray.methods.pgcc.augmentation import augment
 from cytoray.methods.pgcc.cbcd import copy_probability, draw_showings
@@ -123,6 +123,6 @@ class Phase(Task):
 
     def validate(self, feed: Feed) -> dict[str, float]:
         detector = self.model.detector(PredictSettings(breadth=self.settings.breadth))
-        found = detect_split(detector, feed, "val", self.validation)
+        found = DETECTION.score_split(detector, feed, "val", self.validation)
         metrics = Evaluation.of(self.validation, self.settings.architecture.classes, found).headline()
         return {**metrics, "score": selection_score(metrics)}

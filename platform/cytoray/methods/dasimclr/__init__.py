@@ -1,0 +1,1 @@
+"""DA-SimCLR: contrastive pretraining on normal tiles, and screening by distance from them."""

@@ -1,0 +1,139 @@
+"""What a method's models put out, and how that is judged. Stored tiles and whole images take the same path."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Protocol, Self
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from cytoray.data.samples import Dataset, Sample, Split
+from cytoray.data.tiling import Tiling
+from cytoray.training import collectives
+from cytoray.training.feed import Batch, Feed, split_batch
+
+Outputs = tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """From uint8 tiles to a model's outputs, in two parts, of which trials can share the first."""
+
+    survey: Callable[[Tensor], Batch]
+    """All that the layers which a last stage leaves frozen make of them."""
+    decide: Callable[[Batch], Outputs]
+    survey_settings: Any
+
+    def __call__(self, pixels: Tensor) -> Outputs:
+        return self.decide(self.survey(pixels))
+
+
+class Judged(Protocol):
+    """A model's results beside the annotations. `weights` say how often each sample counts."""
+
+    samples: Sequence[Sample]
+
+    def overall(self, threshold: float, weights: np.ndarray | None = None) -> dict[str, float]:
+        """`score` is what champions are chosen by, and does not depend on the threshold."""
+
+    def summary(self, threshold: float) -> dict[str, Any]: ...
+
+    def hits(self, threshold: float) -> np.ndarray:
+        """For each abnormal case, whether it is flagged."""
+
+    def only(self, samples: Sequence[Sample]) -> Self: ...
+
+
+class Kind[Found](ABC):
+    """`Found` is the result for one tile, and also for one image."""
+
+    row: Any
+    """The named tuple of `predictions.csv`."""
+    flags: str
+    """What a row flags, in the plural."""
+
+    @abstractmethod
+    def select(self, dataset: Dataset) -> None:
+        """Leaves out the images that are of no use, before they are split and cut."""
+
+    @abstractmethod
+    def arrange(self, dataset: Dataset) -> None:
+        """The same for tiles, afterwards."""
+
+    @abstractmethod
+    def on_host(self, outputs: Outputs) -> list[Found]: ...
+
+    @abstractmethod
+    def merge(self, found: Sequence[Found], tiling: Tiling, size: tuple[int, int]) -> Found: ...
+
+    @abstractmethod
+    def judge(self, samples: Sequence[Sample], classes: Sequence[str], found: Sequence[Found]) -> Judged: ...
+
+    @abstractmethod
+    def operating_point(self, validation: Any, wanted: Any) -> tuple[float, list[str]]:
+        """The threshold, and what the user should know about it."""
+
+    @abstractmethod
+    def rows(self, found: Found, classes: Sequence[str], threshold: float) -> Sequence[Any]: ...
+
+    @torch.no_grad()
+    def score_split(self, predictor: Predictor, feed: Feed, split: Split, samples: Sequence[Sample]) -> list[Found]:
+        """One result per sample, on every worker. Each image is scored by exactly one of them."""
+        tiles: dict[int, dict[int, Found]] = defaultdict(dict)
+        for batch in surveyed(predictor, feed, split):
+            found = self.on_host(predictor.decide(batch))
+            for image, tile, result in zip(batch["image"].tolist(), batch["tile"].tolist(), found, strict=True):
+                tiles[image][tile] = result
+        own = [
+            (image, self.merge([found[n] for n in sorted(found)], feed.store.tiling, samples[image].size or (0, 0)))
+            for image, found in tiles.items()
+        ]
+        everyone = sorted((pair for pairs in collectives.gathered(own) for pair in pairs), key=lambda pair: pair[0])
+        if [image for image, _ in everyone] != list(range(len(samples))):
+            raise RuntimeError(f"{feed.store.uri} does not hold each {split} image once. Delete it to have it rebuilt.")
+        return [result for _, result in everyone]
+
+    def score_images(
+        self, predict: Callable[[Tensor], Outputs], images: Iterable[Image.Image], tiling: Tiling, device: torch.device
+    ) -> Iterator[Found]:
+        """One result per image, in order. Batches run across images."""
+        sizes: list[tuple[int, int]] = []
+
+        def tiles() -> Iterator[np.ndarray]:
+            for image in images:
+                sizes.append(image.size)
+                yield from tiling.cut(image)
+
+        stream, waiting = tiles(), list[Found]()
+        while batch := list(islice(stream, _batch_size(device))):
+            with torch.no_grad():
+                waiting += self.on_host(predict(torch.from_numpy(np.stack(batch)).to(device)))
+            while sizes and len(waiting) >= (count := len(tiling.origins(sizes[0]))):
+                yield self.merge(waiting[:count], tiling, sizes.pop(0))
+                del waiting[:count]
+
+
+def surveyed(
+    predictor: Predictor, feed: Feed, split: Split, only: Callable[[Batch], Tensor] | None = None
+) -> Iterator[Batch]:
+    """The survey of this worker's tiles, or of those that `only` marks, from memory if an earlier trial made it."""
+
+    def survey(_number: int, batch: Batch) -> Batch:
+        return {"image": batch["image"], "tile": batch["tile"], **predictor.survey(batch["pixels"])}
+
+    def batches() -> Iterator[Batch]:
+        for chunk in feed.chunks(split):
+            rows = only(chunk) if only else slice(None)
+            if len((chosen := {name: values[rows] for name, values in chunk.items()})["image"]):
+                yield from split_batch(chosen, _batch_size(feed.device))
+
+    return feed.memo.through(survey, batches(), [split, predictor.survey_settings])
+
+
+def _batch_size(device: torch.device) -> int:
+    return 16 if device.type == "cuda" else 1  # On a CPU, one tile's activations stay in the cache.
