@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import imagecodecs
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -132,7 +131,7 @@ class Cutting:
         try:
             with decoding(uri), open_slide(uri) if self.sample.scan else PlainSlide(read_sample(self.sample)) as slide:
                 if self.with_thumbnail:
-                    outcome.thumbnail = _jpeg(np.asarray(slide.thumbnail(_OVERVIEW)))
+                    outcome.thumbnail = _encoded(np.asarray(slide.thumbnail(_OVERVIEW)))
                 for block in self.blocks:
                     self._write(slide, block, outcome)
         except UserError as error:
@@ -145,7 +144,7 @@ class Cutting:
             window = self.grid.window(place)
             cells = [moved(cell, 1, -np.array(window[:2])) for cell in cells]
             outcome.tiles.append({"file": f"{part}#{len(rows)}", **self._describe(place, cells)})
-            rows.append({"jpeg": _jpeg(pixels), "mask": self._mask(cells, (pixels.shape[1], pixels.shape[0]))})
+            rows.append({"jpeg": _encoded(pixels), "mask": self._mask(cells, (pixels.shape[1], pixels.shape[0]))})
         if rows:
             content = io.BytesIO()
             table = pa.Table.from_pylist(rows, _SCHEMA)
@@ -191,9 +190,9 @@ class Cutting:
     def _mask(self, cells: list[Cell], size: tuple[int, int]) -> bytes | None:
         if self.sample.mask:
             whole = Image.fromarray(masks.read_mask(self.sample))  # type: ignore[arg-type]
-            return bytes(imagecodecs.png_encode(np.asarray(whole.resize(size, Image.Resampling.NEAREST))))
+            return _encoded(np.asarray(whole.resize(size, Image.Resampling.NEAREST)), "PNG")
         drawn = masks.draw_cells(cells, size)
-        return None if drawn is None else bytes(imagecodecs.png_encode(drawn))
+        return None if drawn is None else _encoded(drawn, "PNG")
 
     def _owner(self, box: np.ndarray) -> Place:
         return self.grid.place_of(*np.reshape(box, (2, 2)).mean(0).round(1))
@@ -210,6 +209,8 @@ def _text(shape: shapely.Geometry | None) -> str | None:
     return None if shape is None else shapely.to_wkt(shapely.normalize(shape), rounding_precision=2)
 
 
-def _jpeg(pixels: np.ndarray) -> bytes:
-    """Encoded anew, so that no metadata of the source comes along."""
-    return bytes(imagecodecs.jpeg8_encode(np.ascontiguousarray(pixels), level=95, subsampling="444", optimize=False))
+def _encoded(pixels: np.ndarray, format: str = "JPEG") -> bytes:
+    """Anew, so that no metadata of the source comes along."""
+    content = io.BytesIO()
+    Image.fromarray(pixels).save(content, format, quality=95, subsampling=0)
+    return content.getvalue()
