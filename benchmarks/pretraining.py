@@ -17,7 +17,7 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 
-from cytoray.methods.dasimclr.encoder import starting_weights
+from cytoray.methods.backbones import encoder_weights
 from cytoray.methods.dasimclr.model import draw_evenly
 from cytoray.methods.dasimclr.one_class import abnormality, fit_one_class
 from cytoray.methods.dasimclr.recipe import PAPER
@@ -113,7 +113,7 @@ def main() -> None:
     tiles = np.random.default_rng(0).integers(0, 256, (1024, 256, 256, 3), np.uint8)
 
     def task() -> Pretraining:
-        return Pretraining(settings, starting_weights(recipe.backbone, 0)).to(DEVICE, memory_format=torch.channels_last)
+        return Pretraining(settings, encoder_weights(recipe.backbone, 0)).to(DEVICE, memory_format=torch.channels_last)
 
     runs = {
         "model alone": ours(task(), tiles, options.batch, resident=True),

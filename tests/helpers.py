@@ -35,17 +35,19 @@ TINY = {
     "phase_one.epochs": 0,
     "phase_two.epochs": 0,
 }
+SMALL_CLASSIFIER = {"precision": "fp32", "backbone": {"name": "test_convnext", "weights": "random"}, "cells.size": 32}
 
 
 def tiny_recipe(changes=None):
     return override(get_method("pgcc").recipes["quick"], TINY | (changes or {}))
 
 
-def prepare(data, root, changes=None, seed=0, recipe=None):
+def prepare(data, root, changes=None, seed=0, recipe=None, method="pgcc"):
     """A job and its feed, without Ray."""
-    method, recipe = get_method("pgcc"), recipe or tiny_recipe(changes)
+    method, recipe = get_method(method), recipe or tiny_recipe(changes)
     dataset = open_dataset(str(data))
     assign_splits(dataset, f"{root}/splits")
+    method.kind.arrange(dataset)
     plan = method.plan(recipe, dataset)
     store = build_tiles(dataset, plan.tiling, f"{root}/tiles")
     return Job.of(method, recipe, plan, dataset, seed, str(root)), Feed(store, CPU)

@@ -8,6 +8,7 @@ from cytoray.version import VERSION
 
 if TYPE_CHECKING:
     from cytoray.tracking.registry import ModelVersion as ModelVersion
+    from cytoray.workflows.comparison import compare as compare
     from cytoray.workflows.inspection import inspect as inspect
     from cytoray.workflows.models import load as load
     from cytoray.workflows.models import models as models
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from cytoray.workflows.preparation import PreparationResult as PreparationResult
     from cytoray.workflows.preparation import prepare as prepare
     from cytoray.workflows.publishing import TrainingResult as TrainingResult
+    from cytoray.workflows.review import ReviewResult as ReviewResult
+    from cytoray.workflows.review import review as review
     from cytoray.workflows.scoring import EvaluationResult as EvaluationResult
     from cytoray.workflows.scoring import evaluate as evaluate
     from cytoray.workflows.training import train as train
@@ -37,6 +40,9 @@ _MODULES = {
     "EvaluationResult": "workflows.scoring",
     "prepare": "workflows.preparation",
     "PreparationResult": "workflows.preparation",
+    "compare": "workflows.comparison",
+    "review": "workflows.review",
+    "ReviewResult": "workflows.review",
     "inspect": "workflows.inspection",
     "load": "workflows.models",
     "models": "workflows.models",

@@ -17,6 +17,7 @@ from PIL import Image
 
 import cytoray
 from cytoray.cli.app import main
+from cytoray.data.cells import address, cut_cells
 from cytoray.data.coverage import keep_marked, thin_empty_tiles
 from cytoray.data.cutting import Cutting
 from cytoray.data.dataset import Reading, open_dataset
@@ -95,6 +96,11 @@ def test_a_cell_on_a_seam_has_one_box_and_its_mask_in_both_tiles(prepared):
     found = [Detections(np.array([around(x, 300)], float), np.array([[0.9]])) for x in (1027, 67)]
     summary = Evaluation.of([left, right], ["LSIL"], found).summary(0.5)
     assert (summary["tp"], summary["fp"], summary["fn"]) == (1, 0, 0)
+
+
+def test_a_cell_cut_from_a_tile_is_named_by_its_place_in_the_slide(prepared):
+    cut_cells(dataset := open_dataset(prepared[0].out))
+    assert (prepared[0].slides["Doe complete.tif"].id, *around(*SEAM)) in map(address, dataset.samples)
 
 
 def test_training_takes_some_empty_tiles_of_every_slide_and_scoring_all(prepared):
@@ -205,6 +211,7 @@ def test_memory_does_not_grow_with_the_slide(tmp_path, monkeypatch):
     assert peak(320) < 1.2 * peak(32)
 
 
+@pytest.mark.slow
 def test_a_detector_trains_from_slides_and_is_scored_on_an_unseen_site(cluster, tmp_path):
     lab, settings = write_lab(tmp_path / "lab"), TINY | {"tiles.normalise_stain": True, "phase_one.steps": 80}
     trained = cytoray.train("pgcc", lab, recipe="quick", settings=settings, name="slides", hold_out="site=north")

@@ -16,7 +16,7 @@ import cytoray
 from cytoray.cluster.trainer import run_on_workers
 from cytoray.cluster.workers import node_resources, size_workers
 from cytoray.methods import get_method
-from cytoray.methods.dasimclr.encoder import starting_weights
+from cytoray.methods.backbones import encoder_weights
 from cytoray.methods.dasimclr.task import Pretraining, PretrainSettings
 from cytoray.recipes import override
 from cytoray.tracking import server
@@ -70,7 +70,7 @@ def test_two_workers_give_the_loss_and_gradients_of_one_on_the_joined_batch(clus
     recipe = override(override(get_method("dasimclr").recipes["quick"], SMALL), {"schedule": sgd})
     settings, start = (
         PretrainSettings(recipe.backbone, recipe.contrast, recipe.view, 5),
-        starting_weights(recipe.backbone, 0),
+        encoder_weights(recipe.backbone, 0),
     )
     start = {name: value + 0.5 * (value.ndim == 1 and name.endswith("weight")) for name, value in start.items()}
     views = torch.rand(5, 3, 2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
@@ -116,6 +116,7 @@ def test_predict_mlflow_and_evaluate_agree_with_training(trained, tiles, tmp_pat
     assert (again["test"]["normal"], again["against"]["mcnemar_p"]) == (trained.metrics["test"]["normal"], 1)
 
 
+@pytest.mark.slow
 def test_with_normal_tiles_only_the_threshold_comes_from_specificity(cluster, tmp_path):
     data = write_tiles(tmp_path / "data", ["normal"], 60)
     result = train(data, "normal-only", {"pretrain": False, "operating.specificity": 0.7})
@@ -130,6 +131,7 @@ def test_images_that_nothing_calls_normal_are_refused(tmp_path):
         train(tmp_path, "refused")
 
 
+@pytest.mark.slow
 def test_the_one_class_search_trains_one_encoder(trained, tiles):
     result = cytoray.tune("dasimclr_one_class", tiles, recipe="quick", settings=SMALL, trials=5, name="folders")
     assert [(trial.state, tuple(trial.reused)) for trial in result.trials] == [("finished", ("pretrain",))] * 5
@@ -156,7 +158,5 @@ def test_a_detector_starts_from_an_encoder_of_slides_and_is_not_tested_on_what_t
     assert cytoray.evaluate(child.model, lab).metrics["test"]["groups"] == child.metrics["test"]["groups"]
     recipe = Path(child.out, "recipe.yaml")
     encoder = read_weights(next(line.split()[1] for line in recipe.read_text().splitlines() if ".safetensors" in line))
-    assert any(
-        torch.equal(read_weights(str(file)).get("conv1.weight", torch.zeros(0)), encoder["conv1.weight"])
-        for file in Path(child.out).parents[1].glob("weights/*")
-    )
+    starts = [read_weights(str(file)) for file in Path(child.out).parents[1].glob("weights/*")]
+    assert any(torch.equal(start.get("conv1.0.weight", torch.zeros(0)), encoder["conv1.0.weight"]) for start in starts)

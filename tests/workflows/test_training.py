@@ -127,6 +127,7 @@ def test_a_large_image_at_another_scale_gives_the_cells_in_its_own_pixels(traine
     assert np.triu(overlaps(found, found), 1).max() < 0.75
 
 
+@pytest.mark.slow
 def test_a_worse_model_does_not_become_champion_unless_promoted(trained, smears, dataset):
     worse = cytoray.train("pgcc", smears, recipe="quick", settings=TINY)
     assert not worse.champion
@@ -160,8 +161,12 @@ def test_a_wrong_model_is_explained(trained, model, message):
 
 @pytest.mark.slow
 @needs_shared
-def test_bccd_trains(cluster):
-    result = cytoray.train("pgcc", SHARED / "bccd", recipe="quick", settings=LEARNING, name="blood")
+def test_bccd_trains(cluster, tmp_path):
+    """On every sixth image, since scoring them all takes minutes."""
+    for file in sorted((SHARED / "bccd/Annotations").iterdir())[::6]:
+        shutil.copy(file, tmp_path)
+        shutil.copy(SHARED / f"bccd/JPEGImages/{file.stem}.jpg", tmp_path)
+    result = cytoray.train("pgcc", tmp_path, recipe="quick", settings=LEARNING, name="blood")
     assert result.metrics["heads"] == ["other"]
     assert set(result.metrics["test"]["classes"]) == {"Platelets", "RBC", "WBC"}
     assert result.metrics["test"]["ap50_any"] > 0.4

@@ -58,6 +58,8 @@ def killed(cluster, space, smears, home):
     environment = os.environ | {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}
 
     def end_when(ready, how, *options):
+        # A shell that starts pytest in the background has it ignore Ctrl-C, and the driver would inherit that.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         with subprocess.Popen([*command, *options], env=environment, stderr=subprocess.PIPE, text=True) as driver:
             try:
                 deadline = time.monotonic() + 240
@@ -153,6 +155,7 @@ def test_a_search_of_what_the_recipe_never_reads_is_refused(smears):
         cytoray.tune("pgcc_thresholds", smears, recipe="quick", settings=TINY | {"ccfs": False})
 
 
+@pytest.mark.slow
 def test_trials_on_two_workers_that_diverge_or_run_out_of_memory_fail_alone(cluster, smears, tmp_path):
     parameters = {
         "phase_two.learning_rate": {"choice": [3e-4, 1e30]},

@@ -1,4 +1,4 @@
-"""SimCLR's random views, and the shifts of distribution augmentation, for a whole batch on the device."""
+"""The views that contrastive methods compare, for a whole batch on the device."""
 
 import math
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from cytoray.recipes import Count, Share
 Shift = Literal["colour", "rotation", "none"]
 COPIES: dict[Shift, int] = {"colour": 3, "rotation": 4, "none": 1}
 _JITTERED, _SIGMAS, _WIDEST = 0.8, (0.1, 2.0), 4 / 3
+_ERASED = 8
 
 
 @dataclass(frozen=True)
@@ -83,3 +84,14 @@ def _uniform(images: Tensor, low: float, high: float) -> Tensor:
 
 def _chance(images: Tensor, probability: float) -> Tensor:
     return _uniform(images, 0, 1) < probability
+
+
+def five_positives(images: Tensor) -> Tensor:
+    """LCC-Net's, of square images: turned, flipped, as BGR, with 8 × 8 px erased, and with the contrast stretched."""
+    side = images.shape[2]
+    corners = torch.randint(max(1, side - _ERASED + 1), (2, len(images), 1), device=images.device)
+    rows, columns = (offsets := torch.arange(side, device=images.device) - corners).ge(0) & offsets.lt(_ERASED)
+    erased = images.masked_fill((rows[:, :, None] & columns[:, None])[:, None], 0)
+    low, high = images.amin((2, 3), keepdim=True), images.amax((2, 3), keepdim=True)
+    stretched = torch.where(high > low, (images - low) / (high - low).clamp(min=1e-6), images)
+    return torch.stack([images.rot90(1, (2, 3)), images.flip(2), images.flip(1), erased, stretched], 1)

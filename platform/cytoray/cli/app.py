@@ -32,6 +32,7 @@ Data = Annotated[str | None, _option("URI", "Annotated images or slides, or a ti
 Format = Annotated[str | None, _option("NAME", "Of the annotations, such as coco or qupath. Default: recognised.")]
 HoldOut = Annotated[str | None, _option("COLUMN=VALUE", "Test on these rows of the manifest, such as site=north.")]
 FixLeaks = Annotated[bool, typer.Option("--fix-leaks", help="Move what is in two of your splits to the earlier one.")]
+Labels = Annotated[str | None, _option("FILE", "For classifiers: a corrected review.csv.")]
 Settings = Annotated[list[str] | None, _option("KEY=VALUE", "Change a setting. Repeatable.", "--set")]
 Seed = Annotated[int, _option("N", "Of training. The split does not depend on it.")]
 Name = Annotated[str | None, _option("MODEL_NAME", "In the registry. Default: the method's.")]
@@ -65,13 +66,15 @@ def _training_command(method: str) -> Callable[..., None]:
         mpp: Scale = None,
         hold_out: HoldOut = None,
         fix_leaks: FixLeaks = False,
+        labels: Labels = None,
+        folds: Annotated[int | None, _option("K", "For classifiers: also cross-validate, by group.")] = None,
     ) -> None:
         changes = parse_settings(settings or [])
         results.show_training(
             _loaded("train")(
                 method, data, recipe=recipe, settings=changes, workers=workers, seed=seed, name=name, out=out,
                 storage=storage, format=format, hierarchy=hierarchy, group_by=group_by, mpp=mpp,
-                hold_out=hold_out, fix_leaks=fix_leaks,
+                hold_out=hold_out, fix_leaks=fix_leaks, labels=labels, folds=folds,
             )
         )  # fmt: skip
 
@@ -105,6 +108,7 @@ def tune(
     mpp: Scale = None,
     hold_out: HoldOut = None,
     fix_leaks: FixLeaks = False,
+    labels: Labels = None,
 ) -> None:
     """Search for the best recipe and register its model. The same command carries on or extends a campaign."""
     changes = parse_settings(settings or [])
@@ -113,7 +117,7 @@ def tune(
             space, data, trials=trials, time=time, recipe=recipe, settings=changes, concurrent=concurrent,
             workers=workers, gpus=gpus, reuse=reuse, retry_failed=retry_failed, seed=seed, name=name, out=out,
             storage=storage, format=format, hierarchy=hierarchy, group_by=group_by, mpp=mpp,
-            hold_out=hold_out, fix_leaks=fix_leaks,
+            hold_out=hold_out, fix_leaks=fix_leaks, labels=labels,
         )
     )  # fmt: skip
 
@@ -142,6 +146,7 @@ def evaluate(
     out: Annotated[str | None, _option("DIR", "For metrics.json and report.html.")] = None,
     against: Annotated[str | None, _option("MODEL", "A second model, to compare by McNemar's test.")] = None,
     by: Annotated[str | None, _option("COLUMN", "Of the manifest, to break the results down by.")] = None,
+    labels: Labels = None,
     format: Format = None,
     hierarchy: Hierarchy = None,
     group_by: GroupBy = None,
@@ -153,9 +158,51 @@ def evaluate(
         raise UserError("Name the labelled data once: cytoray evaluate MODEL DATA")
     result = cytoray.evaluate(
         model, path or data or "", out=out, against=against, by=by, mpp=mpp, format=format, hierarchy=hierarchy,
-        group_by=group_by,
+        group_by=group_by, labels=labels,
     )  # fmt: skip
     print(json.dumps(result.metrics, indent=2)) if as_json else results.show_evaluation(result)
+
+
+@app.command()
+def compare(
+    first: Model,
+    second: Annotated[str, typer.Argument(metavar="MODEL|TABLE", help="Another classifier, or a reader's labels.")],
+    data: Annotated[str, typer.Argument(metavar="DATA", help="Labelled cells.")],
+    labels: Labels = None,
+    format: Format = None,
+    hierarchy: Hierarchy = None,
+    group_by: GroupBy = None,
+    mpp: Scale = None,
+    as_json: AsJson = False,
+) -> None:
+    """Test whether one cell classifier is right more often than another, or than a reader."""
+    found = cytoray.compare(
+        first, second, data, labels=labels, format=format, hierarchy=hierarchy, group_by=group_by, mpp=mpp
+    )
+    print(json.dumps(found, indent=2)) if as_json else results.show_comparison(found)
+
+
+@app.command()
+def review(
+    data: Annotated[str, typer.Argument(metavar="DATA", help="Labelled cells.")],
+    out: Annotated[str, _option("DIR", "For review.html, review.csv and cells.csv.")],
+    recipe: Annotated[
+        str | None, _option("NAME|FILE", "LCC-Net's, of which the backbone and correction count.")
+    ] = None,
+    settings: Settings = None,
+    labels: Labels = None,
+    format: Format = None,
+    hierarchy: Hierarchy = None,
+    group_by: GroupBy = None,
+    mpp: Scale = None,
+) -> None:
+    """List the cells whose labels are suspect, worst first, without training."""
+    results.show_review(
+        _loaded("review")(
+            data, out, recipe=recipe, settings=parse_settings(settings or []), labels=labels, format=format,
+            hierarchy=hierarchy, group_by=group_by, mpp=mpp,
+        )
+    )  # fmt: skip
 
 
 @app.command()

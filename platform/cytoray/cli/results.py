@@ -7,7 +7,15 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from cytoray.errors import some
-from cytoray.reports.wording import result_lines, tile_counts, trial_counts, trial_settings
+from cytoray.reports.wording import (
+    SYNTHETIC,
+    difference,
+    number,
+    result_lines,
+    tile_counts,
+    trial_counts,
+    trial_settings,
+)
 
 if TYPE_CHECKING:
     from cytoray import (
@@ -15,6 +23,7 @@ if TYPE_CHECKING:
         ModelVersion,
         PredictionResult,
         PreparationResult,
+        ReviewResult,
         TrainingResult,
         TuningResult,
     )
@@ -23,6 +32,8 @@ if TYPE_CHECKING:
 def show_training(result: "TrainingResult") -> None:
     metrics = result.metrics
     _print(_notes(metrics["notes"]), result_lines("Test", metrics["test"], metrics["synthetic"]))
+    if "cross_validation" in metrics:
+        _print(result_lines("Cross-validation", metrics["cross_validation"], synthetic=False))
     _print([f"Model:    {result.model}. {result.verdict}"])
     _print([f"Report:   {result.out}/report.html", f"Registry: {result.registry} (browse it with: cytoray ui)"])
 
@@ -45,6 +56,35 @@ def show_evaluation(result: "EvaluationResult") -> None:
         _print(result_lines(f"{metrics['by']['column']}={value}", part, metrics["synthetic"]))
     if result.out:
         print(f"Report: {result.out}/report.html")
+
+
+def show_comparison(found: dict[str, Any]) -> None:
+    header = "Level", "Cells", "Groups", "First", "Second", "Difference in accuracy, 95 %", "McNemar's p"
+    rows = [
+        (
+            level,
+            f"{row['cells']:,}",
+            f"{row['groups']:,}",
+            number(row["first"]),
+            number(row["second"]),
+            difference(row),
+            f"{row['mcnemar_p']:.3g}",
+        )
+        for level, row in found["levels"].items()
+    ]
+    _print(
+        _notes(found["notes"]),
+        [SYNTHETIC] * found["synthetic"],
+        [f"First:  {found['first']}", f"Second: {found['second']}"],
+    )
+    _print(_table([header, *rows]))
+
+
+def show_review(result: "ReviewResult") -> None:
+    _print(_notes(result.notes), [f"{result.suspects:,} of {result.cells:,} labels are suspect."])
+    _print(
+        [f"Page:  {result.out}/review.html", f"Table: {result.out}/review.csv (correct it, and pass it with --labels)"]
+    )
 
 
 def show_prediction(result: "PredictionResult") -> None:

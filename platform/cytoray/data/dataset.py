@@ -35,6 +35,14 @@ def open_dataset(uri: str, reading: Reading | None = None) -> Dataset:
     return dataset
 
 
+def open_unsplit(uri: str, reading: Reading) -> Dataset:
+    """For uses to which the data's own splits, and so their leaks, do not matter."""
+    dataset = survey(uri, reading)
+    dataset.leaks = []
+    refuse(all_problems(dataset))
+    return dataset
+
+
 def survey(uri: str, reading: Reading | None = None, usual: Hierarchy | None = None) -> Dataset:
     """Like `open_dataset`, but lists the problems instead of stopping at them. `usual` is the default hierarchy."""
     uri, reading = storage.absolute(uri), reading or Reading()

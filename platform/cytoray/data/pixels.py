@@ -1,6 +1,7 @@
 """A sample's pixels, from its own file or from its row in a tile store."""
 
 import re
+import threading
 
 import pyarrow.parquet as pq
 from PIL import Image
@@ -11,9 +12,21 @@ from cytoray.errors import UserError
 from cytoray.slides.images import decode, read_image, to_rgb
 
 _ROW = re.compile(r"(.*)#(\d+)")
+_last = threading.local()
 
 
 def read_sample(sample: Sample) -> Image.Image:
+    if sample.crop is None:
+        return _read_whole(sample)
+    # An image's cells follow one another, so each thread decodes it once for all of them.
+    if getattr(_last, "key", None) != (key := (sample.uri, sample.content, sample.upright)):
+        _last.image, _last.key = _read_whole(sample), key
+    cell = Image.new("RGB", sample.size or (0, 0), "white")
+    cell.paste(_last.image, (-sample.crop[0], -sample.crop[1]))
+    return cell
+
+
+def _read_whole(sample: Sample) -> Image.Image:
     if sample.tile is None:
         return read_image(sample.uri, sample.upright)
     return to_rgb(decode(stored_bytes(sample, "jpeg") or b"", sample.name))

@@ -72,6 +72,9 @@ class Tile(NamedTuple):
     """The part that it answers for. The rest is a margin, which its neighbours share."""
     neighbours: tuple[Box, ...]
     """Cells in view whose centres lie outside the core."""
+    corner: tuple[int, int] = (0, 0)
+    zoom: float = 1
+    """Where it lies in the slide, after the slide was resized by this."""
 
 
 @dataclass
@@ -109,11 +112,15 @@ class Sample:
     scan: Scan | None = None
     """Set for a slide, and not for a field."""
     tile: Tile | None = None
+    crop: tuple[int, int, int, int] | None = None
+    """Set if it is one cell of the image or tile at `uri`. Its name then ends in #number."""
+    grades: tuple[str, ...] = ()
+    """If it is one cell: its class at each level of the hierarchy, the finest first."""
 
     @property
     def picture(self) -> str:
         """The name of the image or slide that it is, or is a piece of."""
-        return self.tile.slide if self.tile else self.name
+        return self.tile.slide if self.tile else self.name.rpartition("#")[0] if self.crop else self.name
 
     def boxes(self, clipped: bool = True) -> np.ndarray:
         """Shape (cells, 4). The box around a point may reach past the image unless clipped."""
@@ -159,6 +166,8 @@ class Dataset:
     """Where the data's own splits share a patient or an image."""
     parent: tuple[str, tuple[str, ...]] | None = None
     """The model whose encoder training starts from, and the hashed ids that it was trained on."""
+    corrections: list[tuple[tuple[object, ...], str]] = field(default_factory=list)
+    """The cells that `--labels` changed, each with its new label."""
 
     def is_normal(self, label: str | None) -> bool:
         entry = self.hierarchy.find(label or "")
@@ -171,7 +180,7 @@ class Dataset:
         """Changes with any pixel, box, label or split, and not with where the files lie."""
         samples = [sample for sample in self.samples if splits is None or sample.split in splits]
         cells = [[(cell.box, cell.label, cell.cluster) for cell in sample.cells] for sample in samples]
-        images = [(sample.content, sample.upright, sample.split, sample.tile) for sample in samples]
+        images = [(sample.content, sample.upright, sample.split, sample.tile, sample.crop) for sample in samples]
         return storage.digest([images, cells, self.points, list(self.class_counts())])
 
     def describe(self) -> dict[str, Any]:

@@ -84,17 +84,17 @@ def sheets(uri: str) -> dict[str, str]:
     return read_workbook(uri) if uri.lower().endswith((".xlsx", ".xlsm")) else {uri: storage.read_text(uri)}
 
 
-def headers(text: str) -> Iterator[tuple[int, str, list[str]]]:
+def headers(text: str, fewest: int = 2) -> Iterator[tuple[int, str, list[str]]]:
     """Each way to read one of the first lines as a header: the lines above it, the separator, and its columns."""
     for above, line in enumerate(islice(io.StringIO(text, newline=None), _LINES_ABOVE_HEADER)):
         for separator in _SEPARATORS:
             cells = next(csv.reader([line[:_LONGEST_HEADER]], delimiter=separator, skipinitialspace=True))
-            if sum(map(bool, header := [fold(cell) for cell in cells])) > 1:
+            if sum(map(bool, header := [fold(cell) for cell in cells])) >= fewest:
                 yield above, separator, header
 
 
 def _read_sheet(place: str, text: str, wanted: list[tuple[str, ...]]) -> list[Row] | None:
-    for above, separator, header in headers(text):
+    for above, separator, header in headers(text, min(2, sum(map(len, wanted)))):
         if all(any(fold(name) in header for name in names) for names in wanted):
             if repeated := [column for column in header if column and header.count(column) > 1]:
                 raise UserError(f"{place}, line {above + 1}: two columns are named {repeated[0]}. Keep one.")

@@ -116,7 +116,12 @@ def tiles_of(slides: list[tuple[Sample, str]], root: str, mpp: float | None) -> 
             name = "{}/{}-{}".format(slide.name, *tile["corner"])
             cells = [Cell(tuple(cell["box"]), cell["label"], name, cell["cluster"]) for cell in tile["cells"]]
             place = Tile(
-                slide.name, f"{key}/{tile['file']}", tuple(tile["core"]), tuple(map(tuple, tile["neighbours"]))
+                slide.name,
+                f"{key}/{tile['file']}",
+                tuple(tile["core"]),
+                tuple(map(tuple, tile["neighbours"])),
+                tuple(tile["corner"]),
+                listing["zoom"],
             )
             uri, size = f"{folder_of(root, key)}/{tile['file']}", tuple(tile["size"])
             samples.append(dataclasses.replace(common, name=name, uri=uri, size=size, cells=cells, tile=place))

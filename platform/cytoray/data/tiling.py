@@ -41,9 +41,16 @@ class Tiling:
     overlap: int
     stain: tuple[float, ...] | None = None
     """The optical densities that each image is brought to."""
+    keep_size: float | None = None
+    """If set, each image is one cell, centred in one tile. The share of it that it fills is raised to this power."""
+    largest: int | None = None
+    """Source pixels across, beyond which an image is no cell."""
 
     def scaled(self, size: tuple[int, int]) -> tuple[int, int]:
-        return max(1, round(size[0] * self.scale)), max(1, round(size[1] * self.scale))
+        scale = self.scale
+        if self.keep_size is not None:
+            scale = self.width * min(1, max(size) * scale / self.width) ** self.keep_size / max(size)
+        return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
     def factors(self, size: tuple[int, int]) -> np.ndarray:
         """What the four coordinates of a box are multiplied by."""
@@ -84,7 +91,8 @@ class Tiling:
         for x, y in self.origins(image.size):
             part = pixels[y : y + self.height, x : x + self.width]
             tile = np.full((self.height, self.width, 3), _GLASS, np.uint8)
-            tile[: part.shape[0], : part.shape[1]] = part
+            top, left = (0, 0) if self.keep_size is None else np.subtract(tile.shape, part.shape)[:2] // 2
+            tile[top : top + part.shape[0], left : left + part.shape[1]] = part
             yield tile
 
 
@@ -106,5 +114,15 @@ def fixed_tiling(samples: Sequence[Sample], scale: float, size: int, overlap: fl
     sizes = np.array([sample.size for sample in samples])
     needed = np.minimum((np.quantile(sizes, 0.95, axis=0, method="higher") * scale).round(), size)
     width, height = (np.ceil(needed / _MULTIPLE).astype(int) * _MULTIPLE).tolist()
-    stain = fit_stain(map(read_sample, samples[:: -(-len(samples) // _STAIN_EXAMPLES)])) if normalise_stain else None
+    stain = _stain_of(samples) if normalise_stain else None
     return Tiling(scale, width, height, min(round(overlap), min(width, height) // 2), stain)
+
+
+def cell_tiling(cells: Sequence[Sample], size: int, keep_size: float, normalise_stain: bool) -> Tiling:
+    """All but the largest 5 % fit the tile at its scale. Those are shrunk."""
+    sides, stain = [max(cell.size or ()) for cell in cells], _stain_of(cells) if normalise_stain else None
+    return Tiling(float(f"{size / np.quantile(sides, 0.95):.4g}"), size, size, 0, stain, keep_size, max(sides) * 3 // 2)
+
+
+def _stain_of(samples: Sequence[Sample]) -> tuple[float, ...]:
+    return fit_stain(map(read_sample, samples[:: -(-len(samples) // _STAIN_EXAMPLES)]))

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 METHODS = {
     "pgcc": "Train PGCC-Net to detect abnormal cells, evaluate it and register it.",
+    "lcc": "Train LCC-Net to classify cells whose labels may be wrong, list the suspect ones, and register it.",
+    "ets": "Train a cell classifier on five folds in turn, evaluate it and register it.",
     "dasimclr": "Train DA-SimCLR on normal tiles alone to screen for abnormal ones, evaluate it and register it.",
 }
 """Each name is a command, and a folder with a module `method` that defines METHOD."""

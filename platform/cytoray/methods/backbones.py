@@ -1,4 +1,4 @@
-"""Any timm model as a feature pyramid."""
+"""Any timm model, as an encoder or as a feature pyramid."""
 
 import math
 from collections.abc import Callable
@@ -39,6 +39,31 @@ class BackboneSettings(Backbone):
             raise UserError(
                 f"backbone.strides must double from one to the next, like [8, 16], not {list(self.strides)}."
             )
+
+
+class Encoder(nn.Module):
+    """A timm model without its classifier. It takes images from 0 to 1."""
+
+    def __init__(self, backbone: Backbone, pretrained: bool = False) -> None:
+        super().__init__()
+        self.body = create(backbone, pretrained, num_classes=0)
+        self.width: int = getattr(self.body, "head_hidden_size", self.body.num_features)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.body(self._standardised(images))
+
+    def places(self, images: Tensor, layer: int, side: int) -> Tensor:
+        """One layer's map, (batch, width, rows, columns), with each place averaged over a square of that side."""
+        options = {"indices": [layer], "intermediates_only": True, "stop_early": True}
+        (features,) = self.body.forward_intermediates(self._standardised(images), **options)
+        return functional.avg_pool2d(features, side, 1, side // 2, count_include_pad=False) if side > 1 else features
+
+    def _standardised(self, images: Tensor) -> Tensor:
+        mean, deviation = (
+            torch.stack([images.new_full((1, 1), value) for value in self.body.pretrained_cfg[key]])
+            for key in ("mean", "std")
+        )
+        return ((images - mean) / deviation).contiguous(memory_format=torch.channels_last)
 
 
 class Pyramid(nn.Module):
@@ -109,6 +134,24 @@ class Pyramid(nn.Module):
 def starting_weights(settings: BackboneSettings, seed: int) -> Weights:
     """The weights of the pyramid's `body`."""
     return fetch_weights(settings, seed, lambda pretrained: Pyramid(settings, pretrained).body)
+
+
+def encoder_weights(backbone: Backbone, seed: int) -> Weights:
+    return fetch_weights(backbone, seed, lambda pretrained: Encoder(backbone, pretrained))
+
+
+def check_encoder(backbone: Backbone, use: Callable[[Encoder], object], setting: str) -> None:
+    """Tries `use` before any training, and without any memory."""
+    if not timm.is_model(backbone.name):
+        return  # Fetching its weights has the better message.
+    try:
+        with torch.device("meta"):
+            use(Encoder(backbone))
+    except (RuntimeError, AssertionError, TypeError, AttributeError, IndexError, ValueError) as error:
+        raise UserError(
+            f"{backbone.name} gives no features with {setting} ({str(error).splitlines()[0]}). Change one of them. "
+            "A transformer needs --set 'backbone.options={dynamic_img_size: true, dynamic_img_pad: true}'."
+        ) from error
 
 
 def fetch_weights(settings: Backbone, seed: int, build: Callable[[bool], nn.Module]) -> Weights:

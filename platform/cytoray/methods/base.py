@@ -11,7 +11,7 @@ from cytoray.data.tiling import Tiling
 from cytoray.methods.kind import Kind, Predictor
 from cytoray.recipes import Count
 from cytoray.training.feed import Feed
-from cytoray.training.stages import Stage, StageResult, Weights
+from cytoray.training.stages import Computation, Stage, StageResult, Weights
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Plan:
 
     classes: tuple[str, ...]
     tiling: Tiling
-    stages: Sequence[Stage]
+    stages: Sequence[Stage | Computation]
     network: dict[str, Any]
     """JSON from which the method's `load` builds the trained network."""
     start_settings: Any
@@ -49,7 +49,7 @@ class Plan:
     @property
     def batch_size(self) -> int:
         """The smallest of any stage, and so the most workers that can share it."""
-        return min((stage.schedule.batch_size for stage in self.stages), default=1024)
+        return min((stage.schedule.batch_size for stage in self.stages if stage.schedule), default=1024)
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,15 @@ class Objective:
     """If this metric alone does not tell a good model from a poor one: one that may go before it."""
     meaning: str = ""
     """Where its name does not tell."""
+
+
+@dataclass(frozen=True)
+class Audit:
+    """What a method makes of each cell's label."""
+
+    suggested: list[str]
+    doubt: list[float]
+    statuses: list[str]
 
 
 @dataclass(frozen=True)
@@ -83,3 +92,5 @@ class Method:
     """Weights that are fitted after the stages, without gradients, from the network, its weights and the seed."""
     analyse: Callable[[Any, Any], tuple[dict[str, Any], dict[str, bytes]]] | None = None
     """More for `metrics.json`, and files, from the recipe and the results on validation and test together."""
+    audit: Callable[[dict[str, Any], Sequence[StageResult], Dataset], Audit | None] | None = None
+    """Of the training cells, from the network, the stages and the data."""

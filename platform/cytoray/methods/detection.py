@@ -1,6 +1,7 @@
 """Models that find cells."""
 
 from dataclasses import dataclass
+from typing import get_type_hints
 
 from cytoray.data.coverage import keep_marked, thin_empty_tiles
 from cytoray.evaluation.detection import LOWEST_SCORE, Detections, Evaluation
@@ -21,7 +22,7 @@ class OperatingPoint:
 class Detection(Kind[Detections]):
     """The outputs are boxes and class probabilities."""
 
-    row, flags = Prediction, "cells"
+    columns, flags = get_type_hints(Prediction), "cells"
     select, arrange = staticmethod(keep_marked), staticmethod(thin_empty_tiles)
     merge, rows, judge = staticmethod(merge_tiles), staticmethod(predictions), staticmethod(Evaluation.of)
 

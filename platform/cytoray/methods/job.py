@@ -1,5 +1,6 @@
 """All that the workers do in a training job. It needs no Ray, so a test or a benchmark can run it as it is."""
 
+import time
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,7 @@ from cytoray.data.samples import Dataset, Sample, Split
 from cytoray.evaluation.intervals import Measure
 from cytoray.methods import get_method
 from cytoray.methods.base import Method, Plan, Recipe
-from cytoray.methods.kind import Judged
+from cytoray.methods.kind import Judged, Kind
 from cytoray.training import collectives
 from cytoray.training.feed import Feed
 from cytoray.training.hardware import Precision, autocast, fastest_precision
@@ -17,7 +18,7 @@ from cytoray.training.stages import StageResult, read_weights, run_stages, sourc
 from cytoray.training.task import Reporter, Runtime
 
 _PACKAGE = Path(__file__).parents[1]
-_SHARED_SOURCE = ("augment", "evaluation", "training", "methods", "methods/rcnn")
+_SHARED_SOURCE = ("augment", "evaluation", "training", "methods", "methods/rcnn", "methods/cells")
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Trained:
     """On the validation and test images."""
     weights: tuple[str, ...]
     """Files that together hold the whole model."""
+    seconds_per_image: float
+    """Of scoring those images."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,10 @@ class Job:
         held_out: dict[Split, list[Sample]] = {"val": dataset.part("val"), "test": dataset.part("test")}
         return cls(method.name, recipe, plan, held_out, seed, start, source, f"{root}/stages")
 
+    @property
+    def kind(self) -> Kind[Any]:
+        return get_method(self.method).kind.of(self.plan.network)
+
     def __call__(self, feed: Feed, report: Reporter) -> Trained:
         feed.memo.next_job()
         precision = self.recipe.precision
@@ -65,21 +72,24 @@ class Job:
             file = store_weights(fitted, f"{self.root}/fitted") if collectives.rank() == 0 else ""
             weights = (*weights, collectives.gathered(file)[0])
         predictor = method.load(self.plan.network, read_weights(*weights), feed.device)
+        started = time.perf_counter()
         with autocast(feed.device, precision), feed.memo.frozen_at(weights[-2] if len(weights) > 1 else None):
             found = {
                 split: method.kind.score_split(predictor, feed, split, part) for split, part in self.held_out.items()
             }
-        return Trained(stages, precision, found, weights)
+        return Trained(
+            stages, precision, found, weights, (time.perf_counter() - started) / sum(map(len, found.values()))
+        )
 
     def judge(self, trained: Trained, *splits: Split) -> Judged:
         samples, found = (
             [each for split in splits for each in parts[split]] for parts in (self.held_out, trained.found)
         )
-        return get_method(self.method).kind.judge(samples, self.plan.classes, found)
+        return self.kind.judge(samples, self.plan.classes, found)
 
     def operating_point(self, trained: Trained) -> tuple[float, list[str]]:
         """Chosen on validation."""
-        return get_method(self.method).kind.operating_point(self.judge(trained, "val"), self.recipe.operating)
+        return self.kind.operating_point(self.judge(trained, "val"), self.recipe.operating)
 
     def measure(self, trained: Trained, split: Split) -> Measure:
         return partial(self.judge(trained, split).overall, self.operating_point(trained)[0])

@@ -52,10 +52,17 @@ class Judged(Protocol):
 class Kind[Found](ABC):
     """`Found` is the result for one tile, and also for one image."""
 
-    row: Any
-    """The named tuple of `predictions.csv`."""
+    columns: dict[str, type]
+    """Of `predictions.csv`, after the image. One is `flagged`."""
     flags: str
     """What a row flags, in the plural."""
+
+    def of(self, network: dict[str, Any]) -> Self:
+        """The kind of one model, if it must know more of that than its classes."""
+        return self
+
+    def caveats(self) -> list[str]:
+        return []
 
     @abstractmethod
     def select(self, dataset: Dataset) -> None:
@@ -110,7 +117,7 @@ class Kind[Found](ABC):
                 yield from tiling.cut(image)
 
         stream, waiting = tiles(), list[Found]()
-        while batch := list(islice(stream, _batch_size(device))):
+        while batch := list(islice(stream, _batch_size(device, tiling))):
             with torch.no_grad():
                 waiting += self.on_host(predict(torch.from_numpy(np.stack(batch)).to(device)))
             while sizes and len(waiting) >= (count := len(tiling.origins(sizes[0]))):
@@ -124,16 +131,18 @@ def surveyed(
     """The survey of this worker's tiles, or of those that `only` marks, from memory if an earlier trial made it."""
 
     def survey(_number: int, batch: Batch) -> Batch:
-        return {"image": batch["image"], "tile": batch["tile"], **predictor.survey(batch["pixels"])}
+        return {name: batch[name] for name in ("image", "tile", "labels")} | predictor.survey(batch["pixels"])
 
     def batches() -> Iterator[Batch]:
         for chunk in feed.chunks(split):
             rows = only(chunk) if only else slice(None)
             if len((chosen := {name: values[rows] for name, values in chunk.items()})["image"]):
-                yield from split_batch(chosen, _batch_size(feed.device))
+                yield from split_batch(chosen, _batch_size(feed.device, feed.store.tiling))
 
     return feed.memo.through(survey, batches(), [split, predictor.survey_settings])
 
 
-def _batch_size(device: torch.device) -> int:
-    return 16 if device.type == "cuda" else 1  # On a CPU, one tile's activations stay in the cache.
+def _batch_size(device: torch.device, tiling: Tiling) -> int:
+    """On a CPU, few enough that their activations stay in the cache."""
+    fitting = max(1, 2**17 // (tiling.width * tiling.height))
+    return 16 * fitting if device.type == "cuda" else fitting

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import get_type_hints
 
 import numpy as np
 from torch import Tensor
@@ -18,8 +19,7 @@ from cytoray.recipes import Share
 from cytoray.slides.glass import DIMMEST_GLASS
 from cytoray.training.feed import Batch
 
-NUCLEUS = 14
-"""Pixels across a nucleus of 7 µm."""
+NUCLEUS_MICRONS = 7
 _STAINED = 0.12
 _LEAST_STAINED = 0.001  # Of a tile of 128 µm, a bare nucleus.
 
@@ -68,7 +68,7 @@ def is_normal(tiles: Batch) -> Tensor:
 class OneClass(Kind[TileScores]):
     """The outputs are each tile's score, heat map, pooled features, stained share and darkest nucleus."""
 
-    row, flags = ImageScore, "images"
+    columns, flags = get_type_hints(ImageScore), "images"
     judge = staticmethod(Screening)
 
     def select(self, dataset: Dataset) -> None:
@@ -88,7 +88,9 @@ class OneClass(Kind[TileScores]):
                 sample.label = NORMAL
             elif fold(sample.label or "") in (ABNORMAL, "positive"):
                 sample.label = ABNORMAL
-        dataset.samples = [each for each in dataset.samples if each.split != "train" or each.coverage != "unmarked"]
+        unused = {each.picture for each in dataset.part("train") if each.coverage == "unmarked"}
+        dataset.samples = [each for each in dataset.samples if each.picture not in unused]
+        dataset.notes += counted("Abnormal images in the training split are not used", sorted(unused))
 
     def on_host(self, outputs: Outputs) -> list[TileScores]:
         scores, heat, features, stained, darkest = (values.float().cpu().numpy() for values in outputs)

@@ -52,7 +52,7 @@ class TrainedModel:
 
     def __init__(self, folder: str) -> None:
         self.card = Card.read(folder)
-        self.kind = get_method(self.card.method).kind
+        self.kind = get_method(self.card.method).kind.of(self.card.network)
         self._device = local_device()
         self._precision: Precision = "fp32" if self.card.precision == "fp32" else fastest_precision(self._device)
         self._predict = get_method(self.card.method).load(
@@ -73,22 +73,31 @@ class TrainedModel:
 
     def score(self, images: Iterable[Image.Image], mpp: float | None = None) -> Iterator[Any]:
         """One result per image, in its own pixels."""
+        return self._score((self.checked(image, mpp) for image in images), mpp)
+
+    def _score(self, images: Iterable[Image.Image], mpp: float | None) -> Iterator[Any]:
         tiling = dataclasses.replace(self.card.tiling, scale=self.card.tiling.scale * self.zoom(mpp))
 
         def predict(pixels: Any) -> Any:
             with autocast(self._device, self._precision):
                 return self._predict(pixels)
 
-        return self.kind.score_images(predict, (self.checked(image, mpp) for image in images), tiling, self._device)
+        return self.kind.score_images(predict, images, tiling, self._device)
 
     def score_samples(self, samples: Iterable[Sample], mpp: float | None) -> Iterator[Any]:
-        return self.score(read_ahead(read_sample, samples), mpp)
+        score = self._score if self.card.tiling.largest else self.score  # What is annotated as a cell is one.
+        return score(read_ahead(read_sample, samples), mpp)
 
     def rows(self, found: Any) -> Sequence[Any]:
         """One image's part of `predictions.csv`."""
         return self.kind.rows(found, self.card.classes, self.card.threshold)
 
     def checked(self, image: Image.Image, mpp: float | None) -> Image.Image:
+        if (largest := self.card.tiling.largest) and max(image.size) * self.zoom(mpp) > largest:
+            raise UserError(
+                f"An image of {image.width} × {image.height} px is far larger than this model's cells. "
+                "Give it one cell per image, or check --mpp."
+            )
         if image.width * image.height * (self.card.tiling.scale * self.zoom(mpp)) ** 2 > MAX_PIXELS:
             raise UserError(
                 f"At the model's scale, an image of {image.width} × {image.height} px would have more than "
@@ -102,4 +111,4 @@ class TrainedModel:
         if mpp is None:
             stated = f", {self.card.mpp:g} µm per pixel. If they have another, pass --mpp" if self.card.mpp else ""
             caveats.append(f"The images are taken to be at the scale of the model's source images{stated}.")
-        return caveats
+        return caveats + self.kind.caveats()

@@ -3,6 +3,7 @@
 import io
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,6 +13,8 @@ from cytoray.evaluation.detection import Evaluation
 from cytoray.training.task import Progress
 
 COLOURS = ("#0072b2", "#009e73", "#e69f00", "#d55e00", "#cc79a7", "#56b4e9", "#7a5195", "#999933")
+Side = tuple[str, Sequence[str]]
+"""An axis's title and names."""
 
 
 def precision_recall(evaluation: Evaluation, caption: str) -> bytes:
@@ -51,18 +54,63 @@ def froc(evaluation: Evaluation, threshold: float, caption: str) -> bytes:
     return as_png(axes)
 
 
-def confusion(matrix: np.ndarray, classes: Sequence[str], caption: str) -> bytes:
-    axes = new_axes("Flagged cells against annotations", caption)
-    shares = matrix / matrix.sum(1, keepdims=True).clip(1)
+def confusion(counts: np.ndarray, classes: Sequence[str], caption: str) -> bytes:
+    rows, columns = ("Annotated as", [*classes, "false alarm"]), ("Flagged as", [*classes, "missed"])
+    return matrix(counts, rows, columns, "Flagged cells against annotations", caption, last=False)
+
+
+def matrix(counts: np.ndarray, rows: Side, columns: Side, title: str, caption: str, last: bool = True) -> bytes:
+    """Shaded by the share of each row. Without `last`, the last entry has no meaning."""
+    axes = new_axes(title, caption)
+    shares = counts / counts.sum(1, keepdims=True).clip(1)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     axes.grid(False)
-    for row, column in list(np.ndindex(matrix.shape))[:-1]:
+    for row, column in list(np.ndindex(counts.shape))[: None if last else -1]:
         colour = "white" if shares[row, column] > 0.6 else "black"
-        axes.text(column, row, str(matrix[row, column]), ha="center", va="center", color=colour)
-    names = [plain(name) for name in classes]
-    axes.set_xticks(range(len(matrix)), [*names, "missed"], rotation=30, ha="right")
-    axes.set_yticks(range(len(matrix)), [*names, "false alarm"])
-    axes.set(xlabel="Flagged as", ylabel="Annotated as")
+        axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour)
+    axes.set_xticks(range(len(counts)), list(map(plain, columns[1])), rotation=30, ha="right")
+    axes.set_yticks(range(len(counts)), list(map(plain, rows[1])))
+    axes.set(xlabel=columns[0], ylabel=rows[0])
+    return as_png(axes)
+
+
+def roc(cases: Mapping[str, tuple[np.ndarray, np.ndarray]], threshold: float, caption: str) -> bytes:
+    """Each curve is of whether cases are abnormal, and their scores. The operating point is marked on the first."""
+    from sklearn.metrics import roc_curve  # Slow to import, and a detector's report has no need of it.
+
+    axes = new_axes("ROC", caption)
+    for (label, pair), colour in zip(cases.items(), ("black", COLOURS[2]), strict=False):
+        axes.plot(*roc_curve(*pair)[:2], color=colour, label=label)
+    abnormal, scores = next(iter(cases.values()))
+    axes.plot(
+        *[(scores[side] >= threshold).mean() for side in (~abnormal, abnormal)],
+        "o",
+        color=COLOURS[3],
+        label="Operating point",
+    )
+    axes.set(xlabel="1 − specificity", ylabel="Sensitivity", xlim=(-0.01, 1), ylim=(0, 1.02))
+    axes.legend(loc="lower right", frameon=False)
+    return as_png(axes)
+
+
+def t_sne(features: np.ndarray) -> np.ndarray:
+    from sklearn.manifold import TSNE
+
+    return TSNE(perplexity=min(30, len(features) / 3), metric="cosine", init="random", random_state=0).fit_transform(
+        features
+    )
+
+
+def scatter(points: np.ndarray, kinds: Sequence[tuple[str, np.ndarray]], title: str, caption: str) -> bytes:
+    """`kinds` are names, each with which of the points are of it."""
+    axes = new_axes(title, caption)
+    dots = [
+        axes.scatter(points[rows, 0], points[rows, 1], 12, colour) for (_, rows), colour in zip(kinds, cycle(COLOURS))
+    ]
+    axes.set(xticks=[], yticks=[])
+    axes.figure.legend(
+        dots, [plain(name) for name, _ in kinds], loc="outside lower center", ncols=3, frameon=False, fontsize="small"
+    )
     return as_png(axes)
 
 

@@ -6,10 +6,11 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
+from cytoray.evaluation.classification import Classification
 from cytoray.evaluation.detection import Evaluation
 from cytoray.evaluation.screening import Screening
 from cytoray.methods.kind import Judged
-from cytoray.reports import figures, pictures, screening, wording
+from cytoray.reports import classification, figures, pictures, screening, wording
 from cytoray.training.task import Progress
 
 
@@ -25,6 +26,10 @@ def report_files(
         template, pictured = "screening.html", "heat-map"
         charts = screening.charts(evaluation, threshold, caption)
         shown = screening.heat_maps(evaluation, threshold, synthetic)
+    elif isinstance(evaluation, Classification):
+        template, pictured = "classification.html", "error"
+        charts = classification.charts(evaluation, threshold, caption)
+        shown = classification.worst_errors(evaluation, synthetic)
     else:
         assert isinstance(evaluation, Evaluation)
         template, pictured, curves = "detection.html", "detections", {"loss": "Sum of all losses"}
@@ -37,8 +42,13 @@ def report_files(
             evaluation.samples[image].name: pictures.draw_findings(evaluation, image, threshold, synthetic)
             for image in pictures.choose_images(evaluation, threshold)
         }
+    history = [step for step in history if step.steps > 1]
     if history:
         charts["loss"] = figures.curves(history, curves, "Loss", prefix)
+    if weights := {
+        name: name.removeprefix("weight_") for step in history for name in step.metrics if "weight_" in name
+    }:
+        charts["level_weights"] = figures.curves(history, weights, "WSGL's weights", prefix)
     if any("val_ap" in progress.metrics for progress in history):
         scores = {f"val_{metric}": wording.METRIC_NAMES[metric] for metric in ("ap", "ap50", "ap50_any")}
         charts["validation"] = figures.curves(history, scores, "Validation during training", prefix)

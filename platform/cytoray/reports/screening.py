@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from cytoray.data.pixels import read_sample
 from cytoray.evaluation.screening import Screening
-from cytoray.reports.figures import COLOURS, as_png, new_axes
+from cytoray.reports.figures import COLOURS, as_png, new_axes, roc, scatter, t_sne
 from cytoray.slides.slide import PlainSlide
 
 _SIDE, _MOST_EMBEDDED, _SHOWN = 320, 1500, 4
@@ -48,17 +48,9 @@ def _kinds(screening: Screening) -> list[tuple[str, np.ndarray, str]]:
 
 
 def _roc(screening: Screening, threshold: float, caption: str) -> bytes:
-    from sklearn.metrics import roc_curve  # Slow to import, and a detector's report has no need of it.
-
-    axes, units, every = new_axes("ROC", caption), screening.units, screening.all
-    axes.plot(*roc_curve(units.abnormal, units.score)[:2], color="black", label="Lesions screened for")
-    if len(every.score) > len(units.score):
-        axes.plot(*roc_curve(every.lesion, every.score)[:2], color=COLOURS[2], label="Any lesion")
-    point = [(units.score[side] >= threshold).mean() for side in (~units.abnormal, units.abnormal)]
-    axes.plot(*point, "o", color=COLOURS[3], label="Operating point")
-    axes.set(xlabel="1 − specificity", ylabel="Sensitivity", xlim=(-0.01, 1), ylim=(0, 1.02))
-    axes.legend(loc="lower right", frameon=False)
-    return as_png(axes)
+    units, every = screening.units, screening.all
+    others = {"Any lesion": (every.lesion, every.score)} if len(every.score) > len(units.score) else {}
+    return roc({"Lesions screened for": (units.abnormal, units.score)} | others, threshold, caption)
 
 
 def _scores(screening: Screening, threshold: float, caption: str) -> bytes:
@@ -80,19 +72,11 @@ def _scores(screening: Screening, threshold: float, caption: str) -> bytes:
 
 
 def _embedding(screening: Screening, caption: str) -> bytes:
-    from sklearn.manifold import TSNE
-
-    axes, units = new_axes("t-SNE of the tiles' pooled features", caption), screening.all
+    units = screening.all
     shown = np.random.default_rng(0).permutation(len(units.score))[:_MOST_EMBEDDED]
     features = np.array([screening.found[units.image[row]].features[units.tile[row]] for row in shown], np.float32)
-    points = TSNE(perplexity=min(30, len(shown) / 3), metric="cosine", init="random", random_state=0).fit_transform(
-        features
-    )
-    for label, rows, colour in _kinds(screening):
-        axes.scatter(points[rows[shown], 0], points[rows[shown], 1], s=12, color=colour, label=label)
-    axes.set(xticks=[], yticks=[])
-    axes.figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize="small")
-    return as_png(axes)
+    kinds = [(label, rows[shown]) for label, rows, _ in _kinds(screening)]
+    return scatter(t_sne(features), kinds, "t-SNE of the tiles' pooled features", caption)
 
 
 def _heat_map(screening: Screening, image: int, tile: int, synthetic: bool) -> bytes:

@@ -17,10 +17,14 @@ METRIC_NAMES = {
     "auc_any": "AUC, any lesion",
     "auc_darkness": "AUC of darkness alone",
     "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "binary_accuracy": "Normal or abnormal",
+    "calibration_error": "Calibration error",
     "sensitivity": "Sensitivity",
     "specificity": "Specificity",
     "iou": "IoU of the heat map",
     "precision": "Precision",
+    "f1": "F1",
     "false_per_image": "False alarms per image",
 }
 DOWNSTREAM = {

@@ -19,7 +19,7 @@ class Model(PythonModel):
         images = (to_rgb(decode(bytes(content), f"Row {row}")) for row, content in enumerate(model_input["image"]))
         found = self.model.score(images, (params or {}).get("mpp") or None)
         rows = [(image, *row) for image, cells in enumerate(found) for row in self.model.rows(cells)]
-        return pd.DataFrame(rows, columns=["image", *self.model.kind.row._fields])
+        return pd.DataFrame(rows, columns=["image", *self.model.kind.columns])
 
 
 set_model(Model())

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version as installed_version
 from pathlib import Path
-from typing import get_type_hints
 
 import mlflow
 from mlflow import MlflowClient
@@ -49,14 +48,16 @@ def check_name(name: str) -> None:
         raise UserError(f"--name {name!r}: use only letters, digits, dots, dashes and underscores.")
 
 
-def register(run: Run, name: str, folder: Path, row: type, description: str, tags: dict[str, str]) -> int:
+def register(
+    run: Run, name: str, folder: Path, columns: dict[str, type], description: str, tags: dict[str, str]
+) -> int:
     """Stores the card and weights in `folder` with the code that reads them, and returns the new version.
 
     A run has one version, even if it was killed after registering and has been resumed.
     """
     if earlier := [entry for entry in run.client.search_model_versions(f"run_id = '{run.id}'") if entry.name == name]:
         return int(earlier[0].version)
-    outputs = {"image": int, **get_type_hints(row)}
+    outputs = {"image": int, **columns}
     signature = ModelSignature(
         Schema([ColSpec("binary", "image")]),
         Schema([ColSpec(_COLUMN_TYPES[kind], column) for column, kind in outputs.items()]),

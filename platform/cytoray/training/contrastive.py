@@ -1,6 +1,8 @@
 """What makes several workers train one contrastive batch: its loss, and batch norm over all of it."""
 
+import contextlib
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 import torch
@@ -9,6 +11,9 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from cytoray.training import collectives
+from cytoray.training.feed import Batch, Feed, split_batch
+
+_VALIDATION_BATCHES = 8
 
 
 def nt_xent(views: Tensor, temperature: float, total: int | None = None) -> Tensor:
@@ -27,8 +32,43 @@ def nt_xent(views: Tensor, temperature: float, total: int | None = None) -> Tens
         return functional.cross_entropy(logits.masked_fill(rows[:, None] == numbers, -torch.inf), rows ^ 1)
 
 
+def info_nce(anchors: Tensor, positives: Tensor, temperature: float, total: int | None = None) -> Tensor:
+    """LCC-Net's equation 1, averaged over each anchor's positives. The shapes are (cells, width) and (cells, 5, width).
+
+    The negatives are the positives of all other cells, on all workers if `total` says how many those are.
+    """
+    with torch.autocast(anchors.device.type, enabled=False):
+        anchors, positives = (functional.normalize(each.float(), dim=-1) for each in (anchors, positives))
+        everyone = positives if total is None else collectives.interleaved(positives, total)
+        cells = torch.arange(len(everyone), device=anchors.device)
+        own = cells if total is None else cells[collectives.rank() :: collectives.world_size()]
+        logits = torch.einsum("aw,cpw->acp", anchors, everyone) / temperature
+        negatives = logits.masked_fill((own[:, None] == cells)[..., None], -1e9).flatten(1).logsumexp(1, keepdim=True)
+        return functional.softplus(negatives - (anchors[:, None] * positives).sum(2) / temperature).mean()
+
+
+def mean_loss(
+    feed: Feed, size: int, augment: Callable[[Batch], Batch], loss: Callable[[Batch], Tensor]
+) -> dict[str, float]:
+    """A validation without labels: the loss on a few batches, with each worker's own negatives."""
+    total = torch.zeros(2, device=feed.device)
+    batches = (batch for chunk in feed.chunks("val") for batch in split_batch(chunk, size))
+    with torch.random.fork_rng([feed.device] if feed.device.type == "cuda" else []):
+        torch.manual_seed(0)
+        for batch in islice(batches, _VALIDATION_BATCHES):
+            with torch.autocast(feed.device.type, enabled=False):
+                views = augment(batch)
+            total += len(batch["pixels"]) * torch.stack([value := loss(views), torch.ones_like(value)])
+    weighted, count = collectives.summed(total).tolist()
+    return {"loss": weighted / count, "score": -weighted / count}
+
+
 class SharedBatchNorm(TorchFunctionMode):
     """Within it, batch norm uses the statistics of all workers. PyTorch's SyncBatchNorm runs only on GPUs."""
+
+    @classmethod
+    def if_needed(cls) -> contextlib.AbstractContextManager[Any]:
+        return cls() if collectives.world_size() > 1 else contextlib.nullcontext()
 
     def __torch_function__(self, func: Callable[..., Any], _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return (_batch_norm if func is functional.batch_norm else func)(*args, **(kwargs or {}))

@@ -10,10 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim.lr_scheduler import LambdaLR
 
 from cytoray.errors import Diverged
 from cytoray.training import collectives
-from cytoray.training.feed import Batch, Feed, joined, split_batch
+from cytoray.training.feed import Batch, Feed, joined
 from cytoray.training.hardware import autocast
 from cytoray.training.task import Progress, Reporter, Runtime, Schedule, Task
 
@@ -38,7 +39,8 @@ class Stepper:
         self.task, self.schedule, self.runtime, self.device = task, schedule, runtime, device
         self.weights = [weight for weight in task.parameters() if weight.requires_grad]
         self.optimizer = _optimizer(task, schedule)
-        self.rates = torch.optim.lr_scheduler.LambdaLR(self.optimizer, lambda step: _rate(step, steps, schedule.warmup))
+        self.rate_factor = 1.0
+        self.rates = LambdaLR(self.optimizer, lambda step: self.rate_factor * _rate(step, steps, schedule))
         self.scaler = torch.amp.GradScaler(device.type, enabled=runtime.precision == "fp16")
         self.parallel = None
         if collectives.world_size() > 1:
@@ -83,7 +85,11 @@ class Stepper:
         return losses, tallies
 
     def _pieces(self, batch: Batch) -> list[Batch]:
-        return split_batch(batch, self.runtime.micro_batch) if self.runtime.micro_batch else [batch]
+        """As many on each worker, since a forward pass may wait for the others."""
+        share = self.schedule.batch_size / collectives.world_size()
+        count = min(math.ceil(math.ceil(share) / (self.runtime.micro_batch or math.inf)), math.floor(share))
+        pieces = zip(*(values.tensor_split(max(1, count)) for values in batch.values()), strict=True)
+        return [dict(zip(batch, piece, strict=True)) for piece in pieces] if count > 1 else [batch]
 
 
 class WeightAverage:
@@ -143,6 +149,7 @@ def fit(name: str, task: Task, schedule: Schedule, feed: Feed, runtime: Runtime,
         training_seconds += seconds
         metrics["images_per_second"] = (step - reported) * schedule.batch_size / seconds
         metrics["learning_rate"] = float(stepper.rates.get_last_lr()[0])
+        metrics |= task.readings()
         if step in checks:
             with average.applied(), torch.no_grad(), autocast(feed.device, runtime.precision):
                 validation = task.eval().validate(feed)
@@ -151,6 +158,7 @@ def fit(name: str, task: Task, schedule: Schedule, feed: Feed, runtime: Runtime,
                     best, best_step, stale = validation, step, 0
                     best_weights = {key: value.clone() for key, value in task.state_dict().items()}
             task.train()
+            stepper.rate_factor *= task.rate_change(metrics["loss"], validation)
             metrics |= {f"val_{key}": value for key, value in validation.items()}
         report(Progress(name, step, steps, metrics))
         recent, reported, lap = {}, step, time.perf_counter()
@@ -198,8 +206,9 @@ def _mean_losses(sums: dict[str, Tensor], steps: int, where: str) -> dict[str, f
     return {"loss": sum(means), **{f"loss_{name}": mean for name, mean in zip(sums, means, strict=True)}}
 
 
-def _rate(step: int, steps: int, warmup: float) -> float:
-    return min(1.0, (step + 1) / max(1.0, warmup * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
+def _rate(step: int, steps: int, schedule: Schedule) -> float:
+    decayed = (1 + math.cos(math.pi * step / steps)) / 2 if schedule.decay == "cosine" else 1
+    return min(1.0, (step + 1) / max(1.0, schedule.warmup * steps)) * decayed
 
 
 def _optimizer(task: Task, schedule: Schedule) -> torch.optim.Optimizer:

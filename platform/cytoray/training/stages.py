@@ -1,6 +1,7 @@
 """Stages, whose results are stored under a hash of everything that shaped them."""
 
 import dataclasses
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +14,9 @@ from torch import Tensor
 from cytoray import storage
 from cytoray.training import collectives
 from cytoray.training.feed import Feed
+from cytoray.training.hardware import autocast
 from cytoray.training.loop import Outcome, fit
-from cytoray.training.task import Reporter, Runtime, Schedule, Task
+from cytoray.training.task import Progress, Reporter, Runtime, Schedule, Task
 
 FORMAT = 1
 Weights = dict[str, Tensor]
@@ -30,6 +32,17 @@ class Stage:
     """Makes the task from the settings and the weights of the stage before."""
     adds: bool = False
     """It leaves the weights of the stage before as they are, and so stores only its own."""
+
+
+@dataclass(frozen=True)
+class Computation:
+    """A stage without gradients. From its settings, the weights so far and the feed, it adds tensors and tallies."""
+
+    name: str
+    settings: Any
+    compute: Callable[[Any, Weights, Feed], tuple[Weights, dict[str, float]]]
+    schedule = None
+    adds = True
 
 
 @dataclass(frozen=True)
@@ -65,7 +78,9 @@ def source_hash(folders: Iterable[Path]) -> str:
     )
 
 
-def stage_keys(stages: Sequence[Stage], data: str, start: str, source: str, runtime: Runtime) -> list[str]:
+def stage_keys(
+    stages: Sequence[Stage | Computation], data: str, start: str, source: str, runtime: Runtime
+) -> list[str]:
     """Each key covers the one before. The number of workers is left out on purpose."""
     keys = [storage.digest([FORMAT, data, start.rpartition("/")[2], source, runtime.seed, runtime.precision])]
     for stage in stages:
@@ -74,7 +89,13 @@ def stage_keys(stages: Sequence[Stage], data: str, start: str, source: str, runt
 
 
 def run_stages(
-    stages: Sequence[Stage], start: str, source: str, root: str, feed: Feed, runtime: Runtime, report: Reporter
+    stages: Sequence[Stage | Computation],
+    start: str,
+    source: str,
+    root: str,
+    feed: Feed,
+    runtime: Runtime,
+    report: Reporter,
 ) -> list[StageResult]:
     """Trains the stages that `root` does not hold yet. Every worker calls this."""
     results: list[StageResult] = []
@@ -85,17 +106,30 @@ def run_stages(
         if not reused:
             torch.manual_seed(runtime.seed)
             given = read_weights(*before)
-            task = stage.build(stage.settings, given)
-            with feed.memo.frozen_at(before[-1] if stage.adds else None):
-                outcome = fit(stage.name, task, stage.schedule, feed, runtime, report)
+            state, outcome = _run(stage, given, before[-1], feed, runtime, report)
             if collectives.rank() == 0:
-                state = task.model.state_dict()
                 _publish(folder, {name: state[name] for name in state if not stage.adds or name not in given}, outcome)
             collectives.gathered(None)
         stored = storage.read_versioned(f"{folder}/stage.json", FORMAT)
         weights = (*before * stage.adds, f"{folder}/{stored['weights']}")
         results.append(StageResult(stage.name, key, weights, reused, Outcome(**stored["outcome"])))
     return results
+
+
+def _run(
+    stage: Stage | Computation, given: Weights, source: str, feed: Feed, runtime: Runtime, report: Reporter
+) -> tuple[Weights, Outcome]:
+    if isinstance(stage, Computation):
+        started = time.perf_counter()
+        report(Progress(stage.name, 0, 1, {}))
+        with torch.no_grad(), autocast(feed.device, runtime.precision):
+            state, tallies = stage.compute(stage.settings, given, feed)
+        seconds = time.perf_counter() - started
+        return state, Outcome(0, seconds, feed.store.tiles["train"] / seconds, 0, {}, tallies)
+    task = stage.build(stage.settings, given)
+    with feed.memo.frozen_at(source if stage.adds else None):
+        outcome = fit(stage.name, task, stage.schedule, feed, runtime, report)
+    return task.model.state_dict(), outcome
 
 
 def _publish(folder: str, weights: Weights, outcome: Outcome) -> None:

@@ -26,7 +26,8 @@ class Schedule:
     """The backbone's learning rate, as a multiple of the rest's."""
     weight_decay: Amount = 0.05
     warmup: Share = 0.05
-    """The share of steps over which the rate rises, before it falls along a cosine."""
+    """The share of steps over which the rate rises."""
+    decay: Literal["cosine", "none"] = "cosine"
     clip_norm: Amount = 10
     """The largest norm of the gradient; 0 for no limit."""
     average: Share = 0
@@ -90,6 +91,14 @@ class Task(nn.Module, ABC):
     @abstractmethod
     def validate(self, feed: Feed) -> dict[str, float]:
         """Metrics that are the same on every worker. `score`, higher being better, chooses the weights."""
+
+    def readings(self) -> dict[str, float]:
+        """Logged beside the losses."""
+        return {}
+
+    def rate_change(self, training_loss: float, validation: dict[str, float]) -> float:
+        """What the learning rate is multiplied by from this validation on."""
+        return 1
 
     def backbone_parameters(self) -> list[nn.Parameter]:
         return []

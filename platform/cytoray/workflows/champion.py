@@ -13,7 +13,8 @@ _FEWEST_GROUPS = 2
 
 def challenge(holder: TrainedModel, card: Card, dataset: Dataset, found: Sequence[Any]) -> tuple[bool, str]:
     """Scores both on the new validation groups that the holder did not train on. `found` is the new model's."""
-    if holder.kind is not get_method(card.method).kind or holder.card.classes != card.classes:
+    kind = get_method(card.method).kind.of(card.network)
+    if holder.kind.columns != kind.columns or holder.card.classes != card.classes:
         return False, f"it is a {holder.card.method} model for other classes ({', '.join(holder.card.classes)})"
     if card.synthetic and not holder.card.synthetic:
         return False, "synthetic data cannot judge a model that was trained on real data"
@@ -30,7 +31,7 @@ def challenge(holder: TrainedModel, card: Card, dataset: Dataset, found: Sequenc
     by_name = {sample.name: result for sample, result in zip(validation, found, strict=True)}
     theirs = list(holder.score_samples(fair, dataset.mpp if holder.card.mpp else None))
     new, old = (
-        holder.kind.judge(fair, card.classes, results).overall(card.threshold)["score"]
-        for results in ([by_name[sample.name] for sample in fair], theirs)
+        each.judge(fair, card.classes, results).overall(card.threshold)["score"]
+        for each, results in ((kind, [by_name[sample.name] for sample in fair]), (holder.kind, theirs))
     )
     return new > old, f"the new version scores {new:.3f} against {old:.3f} on {len(fair)} validation images"

@@ -8,12 +8,14 @@ import torch
 
 from cytoray.cluster.connection import cluster_exists, connected
 from cytoray.cluster.workers import node_resources
+from cytoray.data.cells import relabel
 from cytoray.data.dataset import Reading, open_dataset
 from cytoray.data.samples import Dataset
 from cytoray.data.splits import assign_splits, hold_out, ledger_of
 from cytoray.data.synthetic import ensure_smears
 from cytoray.errors import UserError
 from cytoray.methods.base import Plan
+from cytoray.methods.classification import only_for_classifiers
 from cytoray.methods.job import Job
 from cytoray.methods.kind import Kind
 from cytoray.tracking import registry
@@ -51,10 +53,12 @@ def split_data(
     root: str,
     reading: Reading,
     held_out: str | None,
+    labels: str | Path | None,
     stack: contextlib.ExitStack,
     display: Display,
 ) -> Dataset:
     """Slides are split before they are cut, so that a mistake costs no time."""
+    only_for_classifiers(kind, labels=labels)
     display.doing("Drawing synthetic smears" if data is None else "Reading the data")
     dataset = open_dataset(ensure_smears(f"{root}/synthetic") if data is None else str(data), reading)
     kind.select(dataset)
@@ -65,6 +69,8 @@ def split_data(
         keep_unseen(dataset, parent)
     dataset = as_fields(dataset, root, stack, display)
     kind.arrange(dataset)
+    if labels is not None:
+        relabel(dataset, str(labels))
     return dataset
 
 

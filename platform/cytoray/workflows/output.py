@@ -5,6 +5,8 @@ from pathlib import Path
 
 from cytoray import storage
 from cytoray.cluster.environment import job_runtime_env
+from cytoray.data.tables import read_table
+from cytoray.errors import UserError
 
 
 def output_folder(out: str | Path) -> str:
@@ -21,5 +23,16 @@ def output_folder(out: str | Path) -> str:
 
 
 def write_files(folder: str, files: Mapping[str, bytes]) -> None:
+    """A label review takes hours of a pathologist's time, so one that was edited is first saved under another name."""
     for name, content in files.items():
+        if name in ("review.csv", "cells.csv") and _is_edited(uri := f"{folder}/{name}"):
+            edited = storage.read_bytes(uri)
+            storage.write_bytes(f"{uri.removesuffix('.csv')}-edited-{storage.digest(edited)[:6]}.csv", edited)
         storage.write_bytes(f"{folder}/{name}", content)
+
+
+def _is_edited(table: str) -> bool:
+    try:
+        return any(row.get("given") != row.get("label") for row in read_table(table, ["given", "label"]))
+    except UserError:
+        return storage.exists(table)

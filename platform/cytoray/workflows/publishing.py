@@ -16,6 +16,7 @@ from cytoray.methods.job import Job, Trained
 from cytoray.methods.trained import WEIGHTS, Card
 from cytoray.reports import wording
 from cytoray.reports.page import report_files
+from cytoray.reports.review import review_files
 from cytoray.tracking import registry, server
 from cytoray.tracking.runs import Run
 from cytoray.training.stages import pack_weights, read_weights
@@ -63,6 +64,7 @@ def publish(
         "val": val.summary(threshold),
         "seed": job.seed,
         "precision": trained.precision,
+        "seconds_per_image": trained.seconds_per_image,
         **facts,
         **plan.facts,
         **analysis,
@@ -90,6 +92,8 @@ def publish(
     metrics["model"] = f"models:/{name}/{version}"
     files = report_files(method.title, metrics, "test", test, history)
     files |= {**plan.files, **tables, "metrics.json": storage.to_json(metrics), "recipe.yaml": recipe_file(job.recipe)}
+    if method.audit and (audit := method.audit(plan.network, trained.stages, dataset)):
+        files |= review_files(dataset, dataset.part("train"), audit)
     write_files(folder, files)
     _log(run, metrics, files)
     champion, verdict = _contest(run, name, version, card, dataset, trained.found["val"])
@@ -99,10 +103,11 @@ def publish(
 
 def _register(run: Run, name: str, card: Card, weights: Sequence[str], metrics: dict[str, Any]) -> int:
     scale = f"{card.mpp:g} µm per pixel" if card.mpp else "a scale that they did not state"
-    kind, main = get_method(card.method).kind, next(iter(wording.metrics_in(metrics["val"])))
+    method = get_method(card.method)
+    kind, main = method.kind.of(card.network), next(name for name in method.objectives if name in wording.METRIC_NAMES)
     description = [
-        f"{get_method(card.method).title}, recipe {metrics['recipe']}. {wording.RESEARCH_USE}",
-        f"Flags {kind.flags} for {', '.join(card.classes)}, at scores from {card.threshold:.3f}.",
+        f"{method.title}, recipe {metrics['recipe']}. {wording.RESEARCH_USE}",
+        f"Knows {', '.join(card.classes)}, and flags {kind.flags} at scores from {card.threshold:.3f}.",
         f"Its images were at {scale}.",
         *wording.result_lines("Test", metrics["test"], card.synthetic),
     ]
@@ -114,7 +119,7 @@ def _register(run: Run, name: str, card: Card, weights: Sequence[str], metrics: 
     with tempfile.TemporaryDirectory() as folder:
         card.write(folder)
         storage.write_bytes(f"{folder}/{WEIGHTS}", pack_weights(read_weights(*weights)))
-        return registry.register(run, name, Path(folder), kind.row, "\n".join(description), tags)
+        return registry.register(run, name, Path(folder), kind.columns, "\n".join(description), tags)
 
 
 def _log(run: Run, metrics: dict[str, Any], files: dict[str, bytes]) -> None:
@@ -124,7 +129,7 @@ def _log(run: Run, metrics: dict[str, Any], files: dict[str, bytes]) -> None:
     }
     for stage in metrics["stages"]:
         run.log_tags({f"stage.{stage['name']}": stage["key"] + " (reused)" * stage["reused"]})
-        values |= {f"{stage['name']}/total_{key}": count for key, count in stage["tallies"].items()}
+        values |= {f"{stage['name']}/total_{key}": count for key, count in stage["tallies"].items() if "/" not in key}
     run.log_metrics(values | {"threshold": metrics["threshold"]})
 
 

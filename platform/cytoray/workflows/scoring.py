@@ -1,18 +1,22 @@
 """`evaluate`: a registered model on labelled data that it has not seen."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from cytoray import storage
-from cytoray.data.dataset import Reading, all_problems, refuse, survey
+from cytoray.data.cells import relabel
+from cytoray.data.dataset import Reading, open_unsplit
 from cytoray.data.groups import by_attribute, without_groups
 from cytoray.data.samples import ABNORMAL, Dataset, Sample
 from cytoray.data.tables import fold
-from cytoray.errors import UserError, some
+from cytoray.errors import UserError, counted, some
+from cytoray.evaluation.classification import Classification
 from cytoray.evaluation.intervals import mcnemar
-from cytoray.methods.trained import Card
+from cytoray.methods.classification import Classifier, only_for_classifiers
+from cytoray.methods.kind import Judged
+from cytoray.methods.trained import Card, TrainedModel
 from cytoray.reports.page import report_files
 from cytoray.reports.wording import few_groups
 from cytoray.workflows.models import load
@@ -35,6 +39,7 @@ def evaluate(
     out: str | Path | None = None,
     against: str | None = None,
     by: str | None = None,
+    labels: str | Path | None = None,
     mpp: float | None = None,
     format: str | None = None,
     hierarchy: str | None = None,
@@ -46,36 +51,17 @@ def evaluate(
     With `out`, writes `metrics.json` and `report.html`. With `against`, a second model is scored on the same
     cells, and McNemar's test says whether one of them misses more. `by` is a column of the manifest.
     """
-    with Display(quiet) as display, contextlib.ExitStack() as stack:
-        display.doing("Reading the data")
-        dataset = survey(str(data), Reading(format, hierarchy, group_by, mpp))
-        dataset.leaks = []  # The data's own splits are not used here.
-        refuse(all_problems(dataset))
-        if by is not None:
-            by_attribute(dataset.samples, by)
+    with Display(quiet) as display:
+        display.doing("Loading the model")
         trained = [load(uri) for uri in filter(None, (model, against))]
         card = trained[0].card
-        kind, other = trained[0].kind, trained[-1].card
-        if trained[-1].kind is not kind or other.classes != card.classes:
-            raise UserError(f"{model} and {against} do not flag the same things, so they cannot be compared.")
-        kind.select(dataset)
+        if trained[-1].kind.columns != trained[0].kind.columns or trained[-1].card.classes != card.classes:
+            raise UserError(f"{model} and {against} do not flag the same things. For classifiers, use cytoray compare.")
         folder = None if out is None else output_folder(out)
-        dataset.samples = _unseen(dataset, [each.card for each in trained])
-        dataset = as_fields(dataset, storage.absolute(storage.home()), stack, display)
-        stack.close()
-        for sample in dataset.samples:
-            sample.split = "test"
-        kind.arrange(dataset)
-        described, samples = dataset.describe(), _respelt(dataset, card)
-        evaluations = []
-        for number, each in enumerate(trained):
-            scale = dataset.mpp if each.card.mpp or mpp or samples[0].scan else None
-            dataset.notes += [caveat for caveat in each.caveats(scale) if caveat not in dataset.notes]
-            found = []
-            for cells in each.score_samples(samples, scale):
-                found.append(cells)
-                display.advance("Scoring", number * len(samples) + len(found), len(trained) * len(samples))
-            evaluations.append(kind.judge(samples, card.classes, found))
+        dataset, evaluations = score_unseen(
+            trained, str(data), Reading(format, hierarchy, group_by, mpp), labels, display, by
+        )
+        described, samples = dataset.describe(), evaluations[0].samples
         metrics: dict[str, Any] = {
             "format": 1,
             "model": model,
@@ -108,6 +94,52 @@ def evaluate(
     return EvaluationResult(metrics, folder)
 
 
+def score_unseen(
+    models: list[TrainedModel],
+    data: str,
+    reading: Reading,
+    labels: str | Path | None,
+    display: Display,
+    by: str | None = None,
+) -> tuple[Dataset, list[Judged]]:
+    """The groups that none of the models has seen, and each one's results on them. The models are of one kind."""
+    kind = models[0].kind
+    only_for_classifiers(kind, labels=labels)
+    display.doing("Reading the data")
+    dataset = open_unsplit(data, reading)
+    if by is not None:
+        by_attribute(dataset.samples, by)
+    kind.select(dataset)
+    cards = [model.card for model in models]
+    if labels is None:  # Else the table may name any cell, so all are cut.
+        dataset.samples = _unseen(dataset, cards)
+    with contextlib.ExitStack() as stack:
+        dataset = as_fields(dataset, storage.absolute(storage.home()), stack, display)
+    for sample in dataset.samples:
+        sample.split = "test"
+    kind.arrange(dataset)
+    if labels is not None:
+        relabel(dataset, str(labels))
+        dataset.samples = _unseen(dataset, cards)
+    judged: list[Judged] = []
+    for model in models:
+        samples = dataset.samples if isinstance(kind, Classifier) else _respelt(dataset, model.card)
+        scale = dataset.mpp if model.card.mpp or reading.mpp or samples[0].scan else None
+        dataset.notes = list(dict.fromkeys([*dataset.notes, *model.caveats(scale)]))
+        found = []
+        for result in model.score_samples(samples, scale):
+            found.append(result)
+            display.advance("Scoring", len(judged) * len(samples) + len(found), len(models) * len(samples))
+        judged.append(model.kind.judge(samples, model.card.classes, found))
+        if isinstance(last := judged[-1], Classification):
+            known = {samples[row].label for row in last.rows[last.truth[last.taxonomy.level] >= 0]}
+            unknown = [name for name in dataset.class_counts() if name not in known]
+            dataset.notes += counted(
+                "Classes that the model lacks count only at the levels that it has them in", unknown
+            )
+    return dataset, judged
+
+
 def _unseen(dataset: Dataset, cards: list[Card]) -> list[Sample]:
     untrained = without_groups(dataset.samples, {key for card in cards for key in card.trained_on})
     samples = without_groups(untrained, {key for card in cards for key in card.validated_on})
@@ -125,18 +157,22 @@ def _unseen(dataset: Dataset, cards: list[Card]) -> list[Sample]:
 
 def _respelt(dataset: Dataset, card: Card) -> list[Sample]:
     """With labels spelt as the model spells them."""
-    samples, spelling = dataset.samples, {fold(name): name for name in card.classes}
-    for sample in samples:
-        sample.cells = [cell._replace(label=spelling.get(fold(cell.label), cell.label)) for cell in sample.cells]
+    spelling = {fold(name): name for name in card.classes}
+    samples = [
+        replace(
+            sample, cells=[cell._replace(label=spelling.get(fold(cell.label), cell.label)) for cell in sample.cells]
+        )
+        for sample in dataset.samples
+    ]
     labels = {cell.label for sample in samples for cell in sample.cells}
     if ABNORMAL in card.classes:
         return samples
     unknown = sorted(label for label in labels - set(card.classes) if not dataset.hierarchy[label].normal)
     if unknown and not labels.intersection(card.classes):
         raise UserError(
-            f"{dataset.uri} has {some(unknown)}, but the model detects {', '.join(card.classes)}. "
+            f"{dataset.uri} has {some(unknown)}, but the model knows {', '.join(card.classes)}. "
             "Give it data with those classes, or map the names with --hierarchy."
         )
     if unknown:
-        dataset.notes.append(f"The model does not detect {', '.join(unknown)}: no figure counts those cells as missed.")
+        dataset.notes.append(f"The model does not know {', '.join(unknown)}: no figure counts those cells.")
     return samples

@@ -14,13 +14,16 @@ from cytoray.cluster.workers import Workers, node_resources, size_workers
 from cytoray.data.dataset import Reading
 from cytoray.data.training_tiles import TrainingTiles, build_tiles
 from cytoray.methods import get_method
+from cytoray.methods.classification import only_for_classifiers
 from cytoray.methods.job import Job, Trained
+from cytoray.methods.kind import Judged
 from cytoray.recipes import flatten
 from cytoray.tracking import server
 from cytoray.tracking.runs import Run, start_run
 from cytoray.training.task import Progress
 from cytoray.workflows import inputs
 from cytoray.workflows.choose_recipe import choose_recipe
+from cytoray.workflows.folds import fold_datasets, pooled
 from cytoray.workflows.lineage import adopt_encoder
 from cytoray.workflows.output import output_folder
 from cytoray.workflows.progress import Display
@@ -44,6 +47,8 @@ def train(
     mpp: float | None = None,
     hold_out: str | None = None,
     fix_leaks: bool = False,
+    labels: str | Path | None = None,
+    folds: int | None = None,
     quiet: bool = False,
 ) -> TrainingResult:
     """Trains, evaluates and registers a model. The arguments are the command's options; `settings` is `--set`.
@@ -56,12 +61,15 @@ def train(
         inputs.check_options(name, seed)
         root = output_folder(files.home() if storage is None else storage)
         folder = None if out is None else output_folder(out)
+        only_for_classifiers(chosen.kind, folds=folds)
 
         reading = Reading(format, hierarchy, group_by, mpp, fix_leaks)
         resolved, parent = adopt_encoder(resolved, root)
-        dataset = inputs.split_data(chosen.kind, parent, data, root, reading, hold_out, stack, display)
+        dataset = inputs.split_data(chosen.kind, parent, data, root, reading, hold_out, labels, stack, display)
         plan = chosen.plan(resolved, dataset)
         inputs.check_workers(workers, plan)
+        parts = [] if folds is None else list(fold_datasets(dataset, folds))
+        plans = [chosen.plan(resolved, part) for part in parts]
         inputs.describe(dataset, display)
         display.doing("Fetching the starting weights")
         job = Job.of(chosen, resolved, plan, dataset, seed, root)
@@ -79,24 +87,41 @@ def train(
         with start_run(client, name, title, inputs.run_tags(job, dataset)) as run:
             run.log_parameters({"recipe": recipe_name, "seed": seed, "workers": team.count, **flatten(resolved)})
             trained, history = _fit(job, store, team, run, display)
+            facts: dict[str, Any] = {"recipe": recipe_name, "workers": str(team)}
+            results: list[tuple[Judged, float]] = []
+            for part, part_plan in zip(parts, plans, strict=True):
+                display.say(f"Fold {len(results) + 1} of {folds}")
+                fold = Job.of(chosen, resolved, part_plan, part, seed, root)
+                scored, _ = _fit(
+                    fold, build_tiles(part, part_plan.tiling, f"{root}/tiles", write_parts), team, None, display
+                )
+                results.append((fold.judge(scored, "test"), fold.operating_point(scored)[0]))
+            facts |= {"cross_validation": pooled(results)} if results else {}
             display.doing("Writing the report and registering the model")
-            facts = {"recipe": recipe_name, "workers": str(team)}
             return publish(
                 job, dataset, trained, history, run, name, folder or f"{root}/runs/{name}-{run.id[:8]}", facts
             )
 
 
-def _fit(job: Job, store: TrainingTiles, team: Workers, run: Run, display: Display) -> tuple[Trained, list[Progress]]:
-    steps = {stage.name: stage.schedule.total_steps(store.tiles["train"]) for stage in job.plan.stages}
+def _fit(
+    job: Job, store: TrainingTiles, team: Workers, run: Run | None, display: Display
+) -> tuple[Trained, list[Progress]]:
+    steps = {
+        stage.name: stage.schedule.total_steps(store.tiles["train"]) if stage.schedule else 0
+        for stage in job.plan.stages
+    }
     history: list[Progress] = []
 
     def report(progress: Progress) -> None:
         history.append(progress)
-        run.log_progress([progress])
+        if run:
+            run.log_progress([progress])
         done = sum(list(steps.values())[: list(steps).index(progress.stage)]) + progress.step
         if progress.metrics:
             detail = f"loss {progress.metrics['loss']:.2f}, {progress.metrics['images_per_second']:.0f} images/s"
             display.advance(f"Training {progress.stage}", done, sum(steps.values()), detail)
+        elif not steps[progress.stage]:
+            display.doing(f"Computing the {progress.stage}")
         if done == sum(steps.values()):
             display.doing("Scoring the validation and test images")
 

@@ -60,6 +60,7 @@ def tune(
     mpp: float | None = None,
     hold_out: str | None = None,
     fix_leaks: bool = False,
+    labels: str | Path | None = None,
     quiet: bool = False,
 ) -> TuningResult:
     """Runs a campaign, or carries on with it, and registers its winner. The arguments are the command's options."""
@@ -77,7 +78,7 @@ def tune(
 
         reading = Reading(format, hierarchy, group_by, mpp, fix_leaks)
         base, parent = adopt_encoder(base, root)
-        dataset = inputs.split_data(method.kind, parent, data, root, reading, hold_out, stack, display)
+        dataset = inputs.split_data(method.kind, parent, data, root, reading, hold_out, labels, stack, display)
         first_plan = method.plan(base, dataset)
         inputs.check_workers(workers, first_plan)
         inputs.describe(dataset, display)

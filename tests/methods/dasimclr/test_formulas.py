@@ -13,7 +13,7 @@ from cytoray.methods.backbones import Backbone
 from cytoray.methods.dasimclr.model import Network, decide, draw_evenly
 from cytoray.methods.dasimclr.one_class import abnormality, fit_one_class
 from cytoray.methods.dasimclr.recipe import FeatureSettings, OneClassSettings
-from cytoray.methods.screening import NUCLEUS, is_normal, nuclear_darkness
+from cytoray.methods.screening import is_normal, nuclear_darkness
 from cytoray.training.contrastive import nt_xent
 from slide_helpers import glass, with_cells
 
@@ -44,7 +44,7 @@ def test_the_heat_map_is_hottest_where_a_tile_is_unlike_the_normal_ones(local):
     references = NORMAL * torch.tensor([1, 1, 1, 1, 1, 0]) + 1 - torch.eye(6)[5]
     places = references[:16].T.reshape(1, 6, 4, 4).clone()
     places[0, 5, 1, 2] = 9
-    network = Network(Backbone(), FeatureSettings(local=local), OneClassSettings())
+    network = Network(Backbone(), FeatureSettings(local=local), OneClassSettings(), 14)
     batch = {"places": places, "stained": torch.ones(1), "nuclei": torch.ones(1, 4, 4)}
     with torch.no_grad():
         heat = decide(network, fit_one_class(references, network.one_class, 0), batch)[1]
@@ -70,5 +70,5 @@ def test_a_tile_with_a_lesions_centre_or_much_of_its_box_is_not_normal():
 def test_a_large_nucleus_is_dark_and_neither_a_leukocyte_nor_orange_cytoplasm_is():
     drawn = (10, (40, 30, 90)), (4, (40, 30, 90)), (40, (240, 120, 30))
     tiles = np.stack([with_cells(glass(96, 96), [(48, 48)], radius, colour, colour) for radius, colour in drawn])
-    large, leukocyte, orange = nuclear_darkness(torch.from_numpy(tiles), NUCLEUS).amax((1, 2, 3))
+    large, leukocyte, orange = nuclear_darkness(torch.from_numpy(tiles), 14).amax((1, 2, 3))
     assert large > 0.4 > 0.1 > max(leukocyte, orange)

@@ -3,18 +3,19 @@
 import dataclasses
 
 import numpy as np
+import torch
 
 from cytoray.data.samples import ABNORMAL, Dataset
 from cytoray.data.tables import fold
 from cytoray.data.tiling import fixed_tiling
 from cytoray.errors import UserError
+from cytoray.methods.backbones import check_encoder, encoder_weights
 from cytoray.methods.base import Method, Objective, Plan
 from cytoray.methods.dasimclr import model
 from cytoray.methods.dasimclr.downstream import analyse
-from cytoray.methods.dasimclr.encoder import check_features, starting_weights
 from cytoray.methods.dasimclr.recipe import RECIPES, DASimCLRRecipe
 from cytoray.methods.dasimclr.task import Pretraining, PretrainSettings
-from cytoray.methods.screening import ONE_CLASS
+from cytoray.methods.screening import NUCLEUS_MICRONS, ONE_CLASS
 from cytoray.training.stages import Stage
 
 _OVERLAP = 1 / 8
@@ -29,11 +30,18 @@ def plan(recipe: DASimCLRRecipe, dataset: Dataset) -> Plan:
     )
     # Stages are keyed by the values of the starting weights, not by where they came from.
     backbone = dataclasses.replace(recipe.backbone, weights="random")
-    check_features(backbone, recipe.features, [(tiling.width, tiling.height), (recipe.view.size,) * 2])
+    sizes, layer = [(tiling.height, tiling.width), (recipe.view.size,) * 2], recipe.features.layer
+    check_encoder(
+        backbone,
+        lambda encoder: [encoder.places(torch.zeros(2, 3, *size), layer, 1) for size in sizes],
+        f"features.layer={layer}",
+    )
     view = dataclasses.replace(recipe.view, hue=0) if recipe.contrast.shift == "colour" else recipe.view
     settings = PretrainSettings(backbone, recipe.contrast, view, recipe.schedule.batch_size)
     stages = [Stage("pretrain", recipe.schedule, settings, Pretraining)] * recipe.pretrain
-    network = dataclasses.asdict(model.Network(backbone, recipe.features, recipe.one_class))
+    network = dataclasses.asdict(
+        model.Network(backbone, recipe.features, recipe.one_class, round(NUCLEUS_MICRONS / recipe.tiles.mpp))
+    )
     return Plan(_lesions(recipe, dataset), tiling, stages, network, recipe.backbone)
 
 
@@ -53,7 +61,7 @@ METHOD = Method(
     kind=ONE_CLASS,
     recipes=RECIPES,
     plan=plan,
-    starting_weights=lambda recipe, seed: starting_weights(recipe.backbone, seed),
+    starting_weights=lambda recipe, seed: encoder_weights(recipe.backbone, seed),
     load=model.load,
     fit=model.fit,
     analyse=analyse,

@@ -10,12 +10,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from cytoray.errors import UserError
-from cytoray.methods.backbones import Backbone
-from cytoray.methods.dasimclr.encoder import Encoder
+from cytoray.methods.backbones import Backbone, Encoder
 from cytoray.methods.dasimclr.one_class import abnormality, fit_one_class
 from cytoray.methods.dasimclr.recipe import FeatureSettings, OneClassSettings
 from cytoray.methods.kind import Outputs, Predictor, surveyed
-from cytoray.methods.screening import NUCLEUS, is_normal, nuclear_darkness, stained_share
+from cytoray.methods.screening import is_normal, nuclear_darkness, stained_share
 from cytoray.recipes import restore
 from cytoray.training import collectives
 from cytoray.training.feed import Batch, Feed
@@ -30,6 +29,8 @@ class Network:
     backbone: Backbone
     features: FeatureSettings
     one_class: OneClassSettings
+    nucleus: int
+    """Pixels across one."""
 
 
 def load(stored: dict[str, Any], weights: Weights, device: torch.device) -> Predictor:
@@ -41,12 +42,13 @@ def load(stored: dict[str, Any], weights: Weights, device: torch.device) -> Pred
         name.removeprefix(_FITTED): value.to(device) for name, value in weights.items() if name.startswith(_FITTED)
     }
 
+    settings = network.features.layer, network.features.neighbourhood
+
     def survey(pixels: Tensor) -> Batch:
-        places = encoder.places(pixels.permute(0, 3, 1, 2) / 255, network.features)
-        nuclei = functional.adaptive_max_pool2d(nuclear_darkness(pixels, NUCLEUS), places.shape[2:])[:, 0]
+        places = encoder.places(pixels.permute(0, 3, 1, 2) / 255, *settings)
+        nuclei = functional.adaptive_max_pool2d(nuclear_darkness(pixels, network.nucleus), places.shape[2:])[:, 0]
         return {"places": narrowed(places), "stained": stained_share(pixels), "nuclei": nuclei}
 
-    settings = [network.features.layer, network.features.neighbourhood]
     return Predictor(survey, partial(decide, network, fitted), settings)
 
 

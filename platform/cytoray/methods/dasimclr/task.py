@@ -1,24 +1,20 @@
 """Pretraining, as a task for the loop."""
 
-import contextlib
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from cytoray.augment.contrastive import ViewSettings, two_views
-from cytoray.methods.backbones import Backbone
-from cytoray.methods.dasimclr.encoder import Encoder
+from cytoray.methods.backbones import Backbone, Encoder
 from cytoray.methods.dasimclr.recipe import ContrastSettings
 from cytoray.methods.screening import is_normal, stained_share
-from cytoray.training import collectives
-from cytoray.training.contrastive import SharedBatchNorm, nt_xent
-from cytoray.training.feed import Batch, Feed, split_batch
+from cytoray.training.contrastive import SharedBatchNorm, mean_loss, nt_xent
+from cytoray.training.feed import Batch, Feed
 from cytoray.training.stages import Weights
 from cytoray.training.task import Task
 
 _PROJECTED = 128
-_VALIDATION_BATCHES = 8
 
 
 @dataclass(frozen=True)
@@ -38,7 +34,7 @@ class Pretraining(Task):
         super().__init__()
         self.settings, self.model = settings, Encoder(settings.backbone)
         self.model.load_state_dict(weights)
-        layers, width = list[nn.Module](), getattr(self.model.body, "head_hidden_size", self.model.body.num_features)
+        layers, width = list[nn.Module](), self.model.width
         for _ in range(settings.contrast.hidden_layers):
             layers += [nn.Linear(width, width := settings.contrast.width, bias=False), nn.BatchNorm1d(width), nn.ReLU()]
         self.head = nn.Sequential(*layers, nn.Linear(width, _PROJECTED))
@@ -57,23 +53,15 @@ class Pretraining(Task):
         return {"views": torch.stack(two_views(batch["pixels"], self.settings.contrast.shift, self.settings.view), 2)}
 
     def forward(self, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        with SharedBatchNorm() if collectives.world_size() > 1 else contextlib.nullcontext():
+        with SharedBatchNorm.if_needed():
             projected = self._project(batch["views"])
         return {"contrast": nt_xent(projected, self.settings.contrast.temperature, self.settings.batch_size)}, {}
 
     def validate(self, feed: Feed) -> dict[str, float]:
-        """The loss on a few batches, with each worker's own negatives. It uses no label."""
-        total = torch.zeros(2, device=feed.device)
-        batches = (batch for chunk in feed.chunks("val") for batch in split_batch(chunk, self.settings.batch_size))
-        with torch.random.fork_rng([feed.device] if feed.device.type == "cuda" else []):
-            torch.manual_seed(0)
-            for _, batch in zip(range(_VALIDATION_BATCHES), batches, strict=False):
-                with torch.autocast(feed.device.type, enabled=False):
-                    views = self.augment(batch)["views"]
-                loss = nt_xent(self._project(views), self.settings.contrast.temperature)
-                total += len(views) * torch.stack([loss, torch.ones_like(loss)])
-        weighted, count = collectives.summed(total).tolist()
-        return {"loss": weighted / count, "score": -weighted / count}
+        def loss(batch: Batch) -> Tensor:
+            return nt_xent(self._project(batch["views"]), self.settings.contrast.temperature)
+
+        return mean_loss(feed, self.settings.batch_size, self.augment, loss)
 
     def _project(self, views: Tensor) -> Tensor:
         return self.head(self.model(views.flatten(0, 2))).unflatten(0, views.shape[:3])

@@ -1,0 +1,1 @@
+"""ETS: a cell classifier that is trained on five folds in turn."""

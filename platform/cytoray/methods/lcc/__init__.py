@@ -1,0 +1,1 @@
+"""LCC-Net: a cell classifier that doubts its labels."""
