@@ -59,3 +59,9 @@ def test_a_missed_cell_of_a_class_that_the_model_lacks_counts_against_its_sensit
     without, with_it = (judged(cases).summary(0.35) for cases in (CASES, [*CASES, ("AGC", [1, 0, 0, 0])]))
     assert (without["sensitivity"], with_it["sensitivity"]) == (1, pytest.approx(2 / 3))
     assert (with_it["accuracy"], with_it["classes"]["AGC"]["flagged"]) == (without["accuracy"], 0)
+
+
+def test_no_errors_among_a_few_cells_is_no_certainty():
+    summary = judged([("NILM", [1, 0, 0, 0]), ("HSIL", [0, 0, 0, 1])] * 5).summary(0.5)
+    intervals = [summary["intervals"][name] for name in ("accuracy", "sensitivity", "specificity", "precision")]
+    assert max(low for low, _ in [*intervals, summary["levels"]["binary"]["intervals"]["specificity"]]) < 0.7

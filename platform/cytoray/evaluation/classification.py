@@ -185,6 +185,13 @@ class Classification:
                 for name, each in zip(values, ends, strict=False)
             }
         exact = [(summary, "accuracy", right[known]), (summary, "sensitivity", flagged[self.abnormal])]
+        exact += [(summary, "specificity", ~flagged[~self.abnormal]), (summary, "precision", self.abnormal[flagged])]
+        for level, section in levels.items():
+            exact.append((section, "accuracy", (self.answers[level] == self.truth[level])[self.truth[level] >= 0]))
+        if "binary" in levels:
+            sound = self.answers["binary"] == self.truth["binary"]
+            exact += [(summary, "binary_accuracy", sound), (levels["binary"], "sensitivity", sound[self.abnormal])]
+            exact.append((levels["binary"], "specificity", sound[~self.abnormal]))
         for section, metric, hits in [
             *exact,
             *((classes[name], "accuracy", right[own]) for name, own in members.items()),
