@@ -26,6 +26,7 @@ import cytoray
 from cytoray.methods.trained import WEIGHTS, Card
 from cytoray.slides.images import is_image
 from cytoray.tracking import registry
+from cytoray.training.hardware import local_device, tune_process
 from cytoray.workflows.prediction import predict
 
 
@@ -80,6 +81,7 @@ def main() -> None:
         started = time.perf_counter()
         theirs = plain_script(stored, files)
         between = time.perf_counter()
+        tune_process(local_device())  # As the command does.
         predict(options.model, cells, f"{scratch}/out", quiet=True)
         seconds = {
             "timm and DataLoader": between - started,

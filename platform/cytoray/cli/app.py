@@ -130,6 +130,9 @@ def predict(
     mpp: Scale = None,
 ) -> None:
     """Run a registered model over images."""
+    from cytoray.training.hardware import local_device, tune_process
+
+    tune_process(local_device())
     result = cytoray.predict(model, source, out, mpp=mpp)
     results.show_prediction(result)
     if result.unreadable:
