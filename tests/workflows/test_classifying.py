@@ -75,7 +75,10 @@ def test_a_review_finds_misfiled_cells_and_its_corrected_table_goes_back_in(cell
     result = cytoray.review(cells, tmp_path / "first", recipe="quick", settings=SETTINGS)
     table = tmp_path / "first/review.csv"
     assert {(row["image"], row["suggested"]) for row in rows_of(table)[:3]} == {(name, "HSIL") for name in MISFILED}
-    assert (result.cells, (tmp_path / "first/review.html").read_text().count("<figure>")) == (123, result.suspects)
+    assert (result.cells, (tmp_path / "first/review.html").read_text().count("<figure>")) == (
+        123,
+        max(12, result.suspects),
+    )
     table.write_text(table.read_text().replace("noisy,NILM", "noisy,HSIL"))
     edited = table.read_bytes()
     again = cytoray.review(cells, tmp_path / "first", recipe="quick", settings=SETTINGS, labels=table)

@@ -199,6 +199,9 @@ class Classification:
             if resampled := section["intervals"].get(metric):  # Resampling no errors would claim that there are none.
                 low, high = exact_share(int(hits.sum()), len(hits))
                 section["intervals"][metric] = [min(low, resampled[0]), max(high, resampled[1])]
+        # Resampling adds noise, which this measure takes for error.
+        if resampled := summary["intervals"]["calibration_error"]:
+            resampled[0] = min(resampled[0], summary["calibration_error"])
         return summary | {"levels": levels, "classes": classes}
 
     def _groups(self, rows: np.ndarray) -> int:

@@ -12,7 +12,7 @@ from cytoray.reports import figures
 from cytoray.reports.classification import cell_picture
 from cytoray.reports.page import render
 
-_MOST_SHOWN = 300
+_FEWEST_LISTED, _MOST_SHOWN = 50, 300
 _COLUMNS = ["rank", "image", *EDGES, "given", "suggested", "doubt", "status", "label"]
 
 
@@ -32,7 +32,8 @@ def review_files(dataset: Dataset, cells: Sequence[Sample], audit: Audit) -> dic
         ]
         for rank, cell in enumerate(order, start=1)
     ]
-    suspects = rows[: sum(status != "typical" for status in audit.statuses)]
+    count = sum(status != "typical" for status in audit.statuses)
+    suspects = rows[: max(count, min(_FEWEST_LISTED, len(rows) // 10))]
     # So that the next round keeps this round's decisions.
     listed = {address(cells[cell]) for cell in order[: len(suspects)]}
     decided = [
@@ -53,7 +54,7 @@ def review_files(dataset: Dataset, cells: Sequence[Sample], audit: Audit) -> dic
         title="Label review",
         dataset=dataset,
         cells=len(cells),
-        suspects=len(suspects),
+        suspects=count,
         shown=shown,
         chart=chart,
     )

@@ -81,7 +81,7 @@ def remarks(stages: Sequence[StageResult]) -> list[str]:
     ]
     if "flip_rate" in tallies:
         notes.append(
-            f"An estimated {tallies['flip_rate']:.1%} of the training labels are wrong, and train as corrected."
+            f"An estimated {tallies['flip_rate']:.1%} of the training labels look wrong, and train as corrected."
         )
     if tallies.get("model_chosen"):
         notes.append(f"The typical cells of {tallies['model_chosen']:.0f} classes are model-chosen.")
