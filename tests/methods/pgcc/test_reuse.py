@@ -36,6 +36,8 @@ OTHER_VALUES = {
     "loss.normal_cells": "background",
     "phase_one.optimizer": "sgd",
     "phase_two.optimizer": "sgd",
+    "phase_one.decay": "none",
+    "phase_two.decay": "none",
     "predict.views": 2,
 }
 FILES = ("group_table", "backbone.weights")  # Stages depend on what these hold, which the other cases cover.
