@@ -52,12 +52,20 @@ def find_cells(samples: Sequence[Sample], table: str, columns: Sequence[str] = (
         yield row, by_address.get((row.text("image").replace("\\", "/").casefold(), *box), [])
 
 
+def require_cells(
+    samples: Sequence[Sample], table: str, columns: Sequence[str] = ()
+) -> Iterator[tuple[Row, list[int]]]:
+    """Like `find_cells`, but a row that names no cell is an error."""
+    for row, found in find_cells(samples, table, columns):
+        if not found:
+            raise UserError(f"{row.place}: the data has no such cell on {row.get('image')}. Correct or remove the row.")
+        yield row, found
+
+
 def relabel(dataset: Dataset, table: str) -> None:
     """Takes each cell's class from the table's column `label`. `ignore` leaves the cell out."""
     labels: dict[int, str | None] = {}
-    for row, found in find_cells(dataset.samples, table, ["label"]):
-        if not found:
-            raise UserError(f"{row.place}: the data has no such cell on {row.get('image')}. Correct or remove the row.")
+    for row, found in require_cells(dataset.samples, table, ["label"]):
         entry = dataset.hierarchy.find(row.text("label"))
         if entry is None and region_role(row.text("label")) != "ignore":
             names = [*(entry.name for entry in dataset.hierarchy.classes), "ignore"]

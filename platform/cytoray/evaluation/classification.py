@@ -10,7 +10,7 @@ import numpy as np
 from cytoray.data.hierarchy import Hierarchy
 from cytoray.data.samples import ABNORMAL, NORMAL, Sample
 from cytoray.data.tables import fold
-from cytoray.evaluation.intervals import bootstrap, exact_share
+from cytoray.evaluation.intervals import bootstrap, exact_share, if_defined
 from cytoray.evaluation.screening import auc, mean
 
 Level = Literal["finest", "middle", "binary"]
@@ -181,8 +181,7 @@ class Classification:
             section |= {name: None if np.isnan(value) else value for name, value in values.items()}
             spread = section.get("groups", 2) > 1  # One group says nothing about the spread between groups.
             section["intervals"] = {
-                name: each.tolist() if spread and not np.isnan(each).any() else None
-                for name, each in zip(values, ends, strict=False)
+                name: if_defined(each) if spread else None for name, each in zip(values, ends, strict=False)
             }
         exact = [(summary, "accuracy", right[known]), (summary, "sensitivity", flagged[self.abnormal])]
         exact += [(summary, "specificity", ~flagged[~self.abnormal]), (summary, "precision", self.abnormal[flagged])]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cytoray.data.samples import Sample
-from cytoray.evaluation.intervals import bootstrap, exact_share
+from cytoray.evaluation.intervals import bootstrap, exact_share, if_defined
 from cytoray.evaluation.matching import Findings, Ranking, annotated, answerable, match
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
@@ -195,9 +195,7 @@ class Evaluation:
             section, metric = (summary["classes"][key[0]], key[1]) if isinstance(key, tuple) else (summary, key)
             section[metric] = None if np.isnan(value) else float(value)
             # Cells from a single group say nothing about the spread between groups.
-            section["intervals"][metric] = (
-                None if section["groups"] < 2 or np.isnan(interval).any() else interval.tolist()
-            )
+            section["intervals"][metric] = None if section["groups"] < 2 else if_defined(interval)
         # Resampling groups in which nothing was missed would claim that nothing ever is.
         for metric, others in (("sensitivity", "fn"), ("precision", "fp")):
             if resampled := summary["intervals"][metric]:

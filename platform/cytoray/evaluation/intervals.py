@@ -40,7 +40,7 @@ def paired_differences(first: Measure, second: Measure, groups: Sequence[str]) -
             "first": _defined(ours[name]),
             "second": _defined(theirs[name]),
             "difference": _defined(ours[name] - theirs[name]),
-            "interval": None if np.isnan(interval).any() else interval.tolist(),
+            "interval": if_defined(interval),
         }
         for name, interval in zip(ours, bootstrap(difference, groups), strict=True)
     }
@@ -48,6 +48,11 @@ def paired_differences(first: Measure, second: Measure, groups: Sequence[str]) -
 
 def _defined(value: float) -> float | None:
     return None if np.isnan(value) else float(value)
+
+
+def if_defined(ends: np.ndarray) -> list[float] | None:
+    """An interval as `metrics.json` holds it."""
+    return None if np.isnan(ends).any() else ends.tolist()
 
 
 def exact_share(successes: int, trials: int) -> tuple[float, float]:

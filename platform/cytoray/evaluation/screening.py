@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from cytoray.data.samples import ABNORMAL, NORMAL, Sample
-from cytoray.evaluation.intervals import bootstrap, exact_share
+from cytoray.evaluation.intervals import bootstrap, exact_share, if_defined
 from cytoray.evaluation.matching import overlaps
 
 MOST_LESION = 0.05
@@ -180,9 +180,7 @@ class Screening:
             )
         }  # fmt: skip
         resampled = bootstrap(lambda weights: np.array(list(self.overall(threshold, weights).values())), groups)
-        intervals = {
-            name: None if np.isnan(ends).any() else ends.tolist() for name, ends in zip(values, resampled, strict=True)
-        }
+        intervals = {name: if_defined(ends) for name, ends in zip(values, resampled, strict=True)}
         abnormal_groups = len({groups[image] for image in units.image[units.abnormal]})
         if abnormal_groups < 2:  # Lesions from a single group say nothing about the spread between groups.
             intervals |= dict.fromkeys(("score", "auc", "auc_darkness", "sensitivity", "iou"))

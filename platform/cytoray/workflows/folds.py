@@ -10,7 +10,7 @@ from cytoray.data.cells import group_folds
 from cytoray.data.groups import without_groups
 from cytoray.data.samples import Dataset
 from cytoray.errors import UserError
-from cytoray.evaluation.intervals import bootstrap
+from cytoray.evaluation.intervals import bootstrap, if_defined
 from cytoray.methods.kind import Judged
 
 _VALIDATION_SHARE = 7
@@ -59,8 +59,6 @@ def pooled(results: Sequence[tuple[Judged, float]]) -> dict[str, Any]:
         "images": len({sample.picture for sample in samples}),
         "groups": len({sample.group for sample in samples}),
         **dict(zip(names, values.mean(0).tolist(), strict=True)),
-        "intervals": {
-            name: None if np.isnan(each).any() else each.tolist() for name, each in zip(names, intervals, strict=True)
-        },
+        "intervals": {name: if_defined(each) for name, each in zip(names, intervals, strict=True)},
         "folds": [dict(zip(names, row, strict=True)) for row in values.tolist()],
     }

@@ -62,10 +62,11 @@ def predict(
                     yield image
 
         table = [format_table(["image", *trained.kind.columns], [])]
+        flagged = list(trained.kind.columns).index("flagged")
         for number, found in enumerate(trained.score(images(), mpp)):
             rows = trained.rows(found)
             table.append(format_table(None, [(read[number], *row) for row in rows]))
-            result.flagged[read[number]] = sum(row[list(trained.kind.columns).index("flagged")] for row in rows)
+            result.flagged[read[number]] = sum(row[flagged] for row in rows)
             display.advance("Predicting", number + 1 + len(result.unreadable), len(files))
     if not result.flagged:
         raise UserError(some(list(result.unreadable.values()), separator="\n"))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from cytoray.data.cells import find_cells, group_folds
+from cytoray.data.cells import group_folds, require_cells
 from cytoray.data.pixels import read_sample
 from cytoray.data.samples import Dataset
 from cytoray.errors import UserError
@@ -112,9 +112,7 @@ def _correction(recipe: LCCRecipe, dataset: Dataset, taxonomy: Taxonomy) -> corr
 def _typical(dataset: Dataset, table: str | None) -> tuple[int, ...]:
     """Listed cells that lie in validation or test take no part."""
     found = set()
-    for row, cells in find_cells(dataset.samples, table) if table else ():
-        if not cells:
-            raise UserError(f"{row.place}: the data has no such cell on {row.get('image')}. Correct or remove the row.")
+    for _, cells in require_cells(dataset.samples, table) if table else ():
         found |= {dataset.samples[cell].name for cell in cells}
     return tuple(position for position, sample in enumerate(dataset.part("train")) if sample.name in found)
 
