@@ -44,12 +44,13 @@ class _Pictures:
 def locate_images(samples: list[Sample], root: str, pictures: Mapping[str, str], rows: bool = False) -> list[str]:
     """Sets each sample's `uri`, and its name to its path below `root`. Returns the problems.
 
-    `pictures` are by that path. A manifest's `rows` mean their relative paths, and may lead out of `root`.
+    `pictures` are by that path. A manifest's `rows` mean their relative paths, and may lead out of `root`, as may a
+    sample that is named by its `uri`.
     """
     index, problems, missing, claimed = _Pictures(root, list(pictures)), [], [], dict[str, Sample]()
-    for sample in (sample for sample in samples if sample.uri is None):
+    for sample in (sample for sample in samples if sample.uri in (None, sample.name)):
         is_full = sample.name.startswith(("/", "\\")) or ":" in sample.name
-        if rows and is_full and storage.is_file(sample.name):
+        if (rows or sample.uri) and is_full and storage.is_file(sample.name):
             found = {storage.absolute(sample.name).removeprefix(f"{root}/"): storage.absolute(sample.name)}
         else:
             found = {name: pictures[name] for name in index.named_by(sample, exact=rows and not is_full)}

@@ -30,14 +30,15 @@ class Manifest:
 
 
 def is_manifest(uri: str) -> bool:
-    if "manifest" in uri.rpartition("/")[2].casefold():
-        return uri.lower().endswith((*SUFFIXES, ".txt"))
-    if not uri.lower().endswith(SUFFIXES):
+    by_name = "manifest" in uri.rpartition("/")[2].casefold()
+    if not uri.lower().endswith((*SUFFIXES, ".txt") if by_name else SUFFIXES):
         return False
     try:
         found = [set(header) for text in sheets(uri).values() for _, _, header in headers(text)]
-    except UserError:  # It is named among the tables that were not read.
-        return False
+    except UserError:  # Reading it says why, or it is named among the tables that were not read.
+        return by_name
+    if by_name:
+        return not any(header >= {"x0", "suggested"} for header in found)  # Reviewed cells, under any name.
     telling = {*_LABEL, "split", "site", "mpp"}
     return any(
         header & set(_FILE)
@@ -95,11 +96,11 @@ def _sample(row: Row) -> Sample:
     others = [column for column in row.columns if column not in ("", *_FILE, label, "split", "mpp", *ids)]
     return Sample(
         row.text(file), origin=row.place, split=split, sources=sources_in(ids), label=row.get(label) or None,
-        attributes={column: row.get(column) for column in others}, mpp=_scale(row), coverage="unmarked",
+        attributes={column: row.get(column) for column in others}, mpp=stated_scale(row), coverage="unmarked",
     )  # fmt: skip
 
 
-def _scale(row: Row) -> float | None:
+def stated_scale(row: Row) -> float | None:
     if not row.get("mpp"):
         return None
     try:

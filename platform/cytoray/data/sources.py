@@ -6,19 +6,25 @@ from cytoray import storage
 from cytoray.data.hierarchy import Hierarchy, region_role
 from cytoray.data.locating import locate_images
 from cytoray.data.manifest import SUFFIXES, Manifest, is_manifest, read_manifests, why_unreadable
-from cytoray.data.readers import folders, read_annotations
+from cytoray.data.readers import folders, is_reviewed, read_annotations, reviewed
 from cytoray.data.samples import Annotations
 from cytoray.data.tile_store import INDEX
 from cytoray.errors import UserError, counted
 from cytoray.slides.files import find_pictures, is_picture, is_slide, stem
 from cytoray.slides.images import read_ahead
 
+SCREENING_INDEX = "screening.json"
+"""Marks a folder as the output of `screen`, whose files are a model's guesses."""
+
 
 def gather(uri: str, format: str | None, given: Hierarchy | None) -> tuple[Annotations, list[str]]:
     """The samples, each with its file if it was found, and the problems."""
     named = storage.is_file(uri)
+    is_review = named and (format == "reviewed" if format else is_reviewed(uri))
+    if is_review and (gathered := _reviewed_alone(uri)):
+        return gathered
     root, files = _around(uri, named)
-    pictures = {name.removeprefix(root).lstrip("/") or stem(root): file for name, file in find_pictures(files).items()}
+    pictures = _pictures(root, files)
     alone = named and not is_picture(uri)
     annotations = None
     if alone and not is_manifest(uri):
@@ -54,17 +60,44 @@ def gather(uri: str, format: str | None, given: Hierarchy | None) -> tuple[Annot
     return annotations, problems
 
 
+def _reviewed_alone(uri: str) -> tuple[Annotations, list[str]] | None:
+    """It may lie among unrelated downloads. None if its folder is a data folder: its slides', with a manifest."""
+    annotations, root = reviewed.read([uri], []), uri.rpartition("/")[0]
+    if not (samples := annotations.samples):
+        raise UserError(f"{uri} has no row with a label. Fill in the column label for the cells that you have judged.")
+    moved = any(sample.uri is None for sample in samples)
+    problems = locate_images(samples, root, _pictures(root, _data_files(root)) if moved else {})
+    at_home = all((sample.uri or "").startswith(f"{root}/") for sample in samples)
+    if at_home and any(map(is_manifest, _data_files(root, depth=1))):
+        return None
+    return annotations, problems
+
+
+def _pictures(root: str, files: list[str]) -> dict[str, str]:
+    return {name.removeprefix(root).lstrip("/") or stem(root): file for name, file in find_pictures(files).items()}
+
+
 def _around(uri: str, named: bool) -> tuple[str, list[str]]:
-    """The folder under which images are looked for, and its files. Those of a tile store within it are not data."""
+    """The folder under which images are looked for, and its files."""
+    if not named and storage.exists(f"{uri}/{SCREENING_INDEX}"):
+        raise UserError(
+            f"{uri} is the output of screen, and holds a model's guesses. Name a table of reviewed cells, such as the "
+            "reviewed.csv that its page saves."
+        )
     root = uri.rpartition("/")[0] if named else uri
     if named and is_picture(uri):
         beside = [file for file in storage.list_files(root, depth=1) if not is_picture(file)]
         return root, [uri, *(file for file in beside if stem(file.rpartition(".")[0]) == stem(uri))]
     parent, _, name = root.rpartition("/")
     root = parent if named and name.casefold() in ("annotations", "annotation", "labels") else root
-    files = storage.list_files(root)
-    stores = tuple(file.removesuffix(INDEX) for file in files if file.endswith(f"/{INDEX}"))
-    return root, [file for file in files if not file.startswith(stores)]
+    return root, _data_files(root)
+
+
+def _data_files(root: str, depth: int | None = None) -> list[str]:
+    """The files of a tile store or of a screening within the folder are not data."""
+    files = storage.list_files(root, depth)
+    ours = tuple(f"{file.rpartition('/')[0]}/" for file in files if file.endswith((f"/{INDEX}", f"/{SCREENING_INDEX}")))
+    return [file for file in files if not file.startswith(ours)]
 
 
 def _trust_only_slides(annotations: Annotations, given: Hierarchy | None, silent: bool) -> None:

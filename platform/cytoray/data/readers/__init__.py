@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from cytoray import storage
-from cytoray.data.readers import asap, coco, cric, cvat, folders, imagescope, label_studio, qupath, voc, yolo
+from cytoray.data.readers import asap, coco, cric, cvat, folders, imagescope, label_studio, qupath, reviewed, voc, yolo
 from cytoray.data.samples import Annotations
 from cytoray.data.tables import fold
 from cytoray.errors import UserError, suggest
@@ -13,6 +13,7 @@ from cytoray.slides.images import read_ahead
 # In the order in which they are asked: VOC takes any XML that is left.
 _READERS = {
     "cric": (cric, (".csv", ".tsv", ".txt", ".xlsx")),
+    "reviewed": (reviewed, reviewed.SUFFIXES),
     "qupath": (qupath, (".geojson", ".json")),
     "labelstudio": (label_studio, (".json",)),
     "coco": (coco, (".json",)),
@@ -23,7 +24,7 @@ _READERS = {
     "voc": (voc, (".xml",)),
 }
 _BY_FOLDER = ("folders", "herlev", "sipakmed")
-_ONE_PER_SLIDE = {"qupath", "asap", "imagescope"}
+_ONE_PER_SLIDE = {"qupath", "asap", "imagescope", "reviewed"}
 FORMATS = (*_READERS, *_BY_FOLDER, "manifest")
 _SUFFIXES = tuple(suffix for _, suffixes in _READERS.values() for suffix in suffixes)
 
@@ -61,6 +62,10 @@ def read_annotations(
         raise UserError(f"There are both {title} annotations. Choose with --format, or name the annotation file.")
     samples = [sample for annotations in found.values() for sample in annotations.samples]
     return Annotations(title, samples, notes=[note for annotations in found.values() for note in annotations.notes])
+
+
+def is_reviewed(uri: str) -> bool:
+    return uri.lower().endswith(reviewed.SUFFIXES) and "reviewed" in _claims([uri])
 
 
 def _claims(files: list[str]) -> dict[str, list[str]]:
