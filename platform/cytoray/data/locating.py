@@ -1,5 +1,6 @@
 """Finding the image that an annotation or a manifest's row names."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import PurePosixPath
@@ -23,8 +24,8 @@ class _Pictures:
         self._folder_names = {folders[-1] for folders in self._folders if folders}
         for name in names:
             for cut in range(len(folders := _folders(name)) + 1):
-                self._ending[folders[cut:], stem(name)].add(name)
-                self._below[folders[:cut], stem(name)].add(name)
+                self._ending[folders[cut:], _stem(name)].add(name)
+                self._below[folders[:cut], _stem(name)].add(name)
 
     def named_by(self, sample: Sample, exact: bool) -> list[str]:
         """Those that end most like the given path, and of them the nearest to the annotation file."""
@@ -32,10 +33,12 @@ class _Pictures:
         endings = [given[cut:] for cut in range(len(given) + 1)]
         if given and (exact or given[-1] in self._folder_names):
             endings.pop()
-        alike = next(filter(None, (self._ending.get((ending, stem(sample.name))) for ending in endings)), set())
+        alike = next(filter(None, (self._ending.get((ending, _stem(sample.name))) for ending in endings)), set())
         beside = home and not given and home in self._folders
         homes = [home] if beside else [home[:cut] for cut in range(len(home), -1, -1)]
-        found = next(filter(None, (alike & self._below.get((each, stem(sample.name)), set()) for each in homes)), set())
+        found = next(
+            filter(None, (alike & self._below.get((each, _stem(sample.name)), set()) for each in homes)), set()
+        )
         ranks = {name: _likeness(name, sample) for name in found}
         best = max(ranks.values(), default=None)
         return sorted(name for name, rank in ranks.items() if rank == best)
@@ -70,8 +73,17 @@ def locate_images(samples: list[Sample], root: str, pictures: Mapping[str, str],
     return problems
 
 
+def _composed(path: str) -> str:
+    """A copy made on macOS may spell an accent as a character of its own."""
+    return unicodedata.normalize("NFC", path)
+
+
+def _stem(path: str) -> str:
+    return stem(_composed(path))
+
+
 def _folders(path: str) -> Folders:
-    return PurePosixPath(path.replace("\\", "/").casefold()).parts[:-1]
+    return PurePosixPath(_composed(path).replace("\\", "/").casefold()).parts[:-1]
 
 
 def _likeness(name: str, sample: Sample) -> tuple[bool, ...]:

@@ -12,7 +12,7 @@ SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods")
 _FILE = ("file", "slide", "image", "path", "filename", "filepath", "imagename", "imagefile", "imagefilename",
          "imagepath", "slidefile", "slidepath", "slidename", "slideid", "imageid")  # fmt: skip
 _LABEL = ("label", "diagnosis", "class")
-_PER_OBJECT = {"x0", "xmin", "nucleusx", "flagged"}
+_PER_OBJECT = {"x0", "y0", "xmin", "nucleusx", "flagged"}
 _PERSONAL = re.compile(
     r"name|.*(patient|birth|address|phone|email|insurance|(first|last|sur|given|family|full|fore)name).*"
     r"|dob|ssn|(post|zip)code|(comment|note|remark)s?"

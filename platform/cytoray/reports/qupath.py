@@ -32,5 +32,5 @@ def geojson(findings: Findings, origin: tuple[int, int]) -> bytes:
         geometry = {"type": "Polygon", "coordinates": [[[x0, y0], [x1, y0], [x1, y1], [x0, y1], [x0, y0]]]}
         return json.dumps({"type": "Feature", "geometry": geometry, "properties": properties}, allow_nan=False)
 
-    features = ",\n".join(map(feature, rows))
+    features = ",\n".join(map(feature, rows.tolist()))
     return f'{{"type": "FeatureCollection", "features": [\n{features}\n]}}\n'.encode()

@@ -22,6 +22,7 @@ def page_files(
     data = {
         "slides": [_slide(profile, model) for profile in profiles],
         "classes": [(name, class_colour(name)) for name in classes],
+        "grades": [(grade, class_colour(grade)) for grade in sorted({each.grade for each in profiles if each.grade})],
         "columns": COLUMNS,
         "gallery": DATA,
     }

@@ -13,13 +13,18 @@ _REQUIRED = ("slide", "x0", "y0", "x1", "y1", "label")
 
 
 def claims(uri: str, start: str) -> bool:
-    """A table with the column `flagged` holds a model's labels, and not a reader's."""
     try:
         texts = sheets(uri).values() if uri.lower().endswith((".xlsx", ".xlsm")) else [start]
     except UserError:  # It is named among the tables that were not read.
         return False
-    found = (set(header) for text in texts for _, _, header in headers(text, len(_REQUIRED)))
-    return uri.lower().endswith(SUFFIXES) and any(each >= {*_REQUIRED} and "flagged" not in each for each in found)
+    found = (set(header) for text in texts for _, _, header in headers(text))
+    return uri.lower().endswith(SUFFIXES) and any(map(_is_header, found))
+
+
+def _is_header(columns: set[str]) -> bool:
+    """Also if one was deleted, so that reading says so. With `flagged`, the labels are a model's and not a reader's."""
+    missing = {*_REQUIRED} - columns
+    return "slide" in columns and "flagged" not in columns and len(missing) <= ("suggested" in columns)
 
 
 def read(tables: list[str], _files: list[str]) -> Annotations:
@@ -28,9 +33,8 @@ def read(tables: list[str], _files: list[str]) -> Annotations:
     for table in tables:
         for row in (row for row in read_table(table, _REQUIRED) if row.get("label")):
             if (name := row.text("slide")) not in samples:
-                samples[name] = Sample(
-                    name, origin=table, uri=name if _is_in_place(name) else None, coverage="unmarked"
-                )
+                uri = name if _is_in_place(name) else None
+                samples[name] = Sample(name, origin=table, uri=uri, coverage="unmarked")
             cell = Cell(_box(row), row.get("label"), row.place)
             if fold((first := judged.setdefault((name, cell.box), cell)).label) != fold(cell.label):
                 raise UserError(f"{first.place} calls a cell {first.label}, and {row.place} {cell.label}. Keep one.")
@@ -40,7 +44,7 @@ def read(tables: list[str], _files: list[str]) -> Annotations:
 
 def _is_in_place(name: str) -> bool:
     """A relative path is left to be found from the table's folder, whatever the working directory."""
-    return storage.absolute(name) == name and storage.is_file(name)
+    return storage.absolute(name) == name and storage.exists(name) and storage.is_file(name)
 
 
 def _box(row: Row) -> Box:

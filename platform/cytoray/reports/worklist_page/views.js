@@ -1,7 +1,7 @@
 // The parts of the page. Users' text only ever becomes text nodes and attribute values, never markup.
 "use strict";
 
-const colours = new Map(screening.classes);
+const colours = new Map([...screening.classes, ...screening.grades]);
 const whole = new Intl.NumberFormat("en").format;
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const decimal = (value) => value?.toFixed(2) ?? "–";
