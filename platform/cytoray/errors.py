@@ -1,11 +1,28 @@
-"""Mistakes that the user can put right."""
+"""Mistakes that the user can put right, and the wording of their messages."""
 
+import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+
+# A password may hold a bare / or @. A user without one is a token over HTTP, but a container's name in Azure's URIs.
+_PASSWORD = re.compile(r"""://[^\s/:?\["<>\\]*:(?!\d+/|/)[^\s@"<>\\]*@(?:[^\s/,"<>\\]*@)?""")
+_TOKEN = re.compile(r"""(https?)://[^\s/@?,"'<>\\]+@""")
+# Also without a scheme: libraries report a bare path, and a file's name keeps its query.
+_QUERY = re.compile(r"""\?[\w.%-]+=(?!=)[^\s,()"'<>\\]*(?<![.:;])""")
+_SECRET_NAME = re.compile(r"[?&;][\w.%-]*(?:sig|token|key|secret|pass|pwd|credential|auth)[\w.%-]*=", re.IGNORECASE)
+
+
+def without_credentials(text: str) -> str:
+    """Puts *** in place of each URI's user and password, and of each query that holds a signature, token or key."""
+    text = _QUERY.sub(lambda query: "?***" if _SECRET_NAME.search(query[0]) else query[0], text)
+    return _TOKEN.sub(r"\1://***@", _PASSWORD.sub("://***@", text))
 
 
 class UserError(Exception):
     """Says what is wrong and what to do about it. The command line shows it without a traceback."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(without_credentials(message))
 
 
 class Diverged(UserError):

@@ -6,17 +6,27 @@ import hashlib
 import json
 import os
 import uuid
+from datetime import datetime
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
+from urllib.parse import urlsplit
 
 from charset_normalizer import from_bytes
 from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
-from cytoray.errors import UserError
+from cytoray.errors import UserError, without_credentials
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_TEXT = (".json", ".geojson", ".yaml", ".csv", ".html", ".md", ".txt")
+
+
+class FileDetails(NamedTuple):
+    name: str
+    """Relative to the folder that was listed."""
+    size: int
+    written: float
 
 
 def home() -> Path:
@@ -34,7 +44,7 @@ def locate(uri: str) -> tuple[AbstractFileSystem, str]:
 def absolute(uri: str | Path) -> str:
     """A name that means the same in a process with another working directory."""
     filesystem, path = locate(str(uri))
-    return _as_uri(filesystem, path).rstrip("/")
+    return _as_uri(filesystem, path, str(uri)).rstrip("/")
 
 
 def exists(uri: str) -> bool:
@@ -63,10 +73,21 @@ def list_files(uri: str, depth: int | None = None) -> list[str]:
                 continue
             linked_folder = entry.get("islink") and filesystem.isdir(path)
             if not linked_folder:
-                paths.append(_as_uri(filesystem, path))
+                paths.append(_as_uri(filesystem, path, uri))
             elif not depth and not Path(folder).resolve().is_relative_to(Path(path).resolve()):
                 paths += list_files(path)  # Unless it leads upwards, which would never end.
     return sorted(paths)
+
+
+def list_details(folder: str) -> list[FileDetails]:
+    """Every file below a folder, hidden ones too. Links are not followed."""
+    filesystem, root = locate(folder)
+    files = []
+    for path, entry in filesystem.find(root, detail=True).items():
+        written = entry.get("mtime") or entry.get("LastModified") or filesystem.modified(path)
+        seconds = written.timestamp() if isinstance(written, datetime) else written
+        files.append(FileDetails(path.removeprefix(f"{root}/"), entry["size"], seconds))
+    return files
 
 
 def read_bytes(uri: str) -> bytes:
@@ -97,6 +118,12 @@ def is_local(uri: str) -> bool:
     return isinstance(locate(uri)[0], LocalFileSystem)
 
 
+def remove_file(uri: str) -> None:
+    filesystem, path = locate(uri)
+    with contextlib.suppress(FileNotFoundError):
+        filesystem.rm_file(path)
+
+
 def remove_folder(uri: str) -> None:
     filesystem, path = locate(uri)
     with contextlib.suppress(FileNotFoundError):
@@ -112,7 +139,9 @@ def read_text(uri: str) -> str:
 
 
 def write_bytes(uri: str, content: bytes) -> None:
-    """Writes a file whole or not at all."""
+    """Writes a file whole or not at all. Every report and record passes here, so text loses its credentials here."""
+    if uri.endswith(_TEXT):
+        content = without_credentials(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
     filesystem, path = locate(uri)
     folder = path.rpartition("/")[0]
     try:
@@ -133,8 +162,7 @@ def check_writable(folder: str) -> None:
         write_bytes(probe, b"")
     except UserError as error:
         raise UserError(f"{str(error).replace(probe, f'in {folder}')} Choose another folder.") from error
-    filesystem, path = locate(probe)
-    filesystem.rm_file(path)
+    remove_file(probe)
 
 
 def to_json(value: Any) -> bytes:
@@ -171,5 +199,9 @@ def _plain(value: Any) -> Any:
     return value.tolist()
 
 
-def _as_uri(filesystem: AbstractFileSystem, path: str) -> str:
-    return path if isinstance(filesystem, LocalFileSystem) else filesystem.unstrip_protocol(path)
+def _as_uri(filesystem: AbstractFileSystem, path: str, given: str) -> str:
+    if isinstance(filesystem, LocalFileSystem):
+        return path
+    if "host" in filesystem.storage_options:  # SFTP, SMB and the like, whose paths leave out the login and the host.
+        return urlsplit(given)._replace(path=path).geturl()
+    return filesystem.unstrip_protocol(path)

@@ -44,7 +44,10 @@ def connected() -> Iterator[None]:
             try:
                 ray.init(address, **_options(ship_code=True))
             except ConnectionError as error:
-                raise UserError(f"No Ray cluster answers at {address}. Start it, or unset RAY_ADDRESS.") from error
+                raise UserError(
+                    f"No Ray cluster answers at {address}, or it refuses the token. "
+                    "Start it, check RAY_AUTH_TOKEN, or unset RAY_ADDRESS."
+                ) from error
         else:
             variables = head_environment(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cytoray-"))))
             variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _TOKEN}

@@ -16,6 +16,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
 from cytoray import storage
+from cytoray.errors import without_credentials
 from cytoray.tracking import server
 from cytoray.training.task import Progress
 from cytoray.version import VERSION
@@ -27,10 +28,10 @@ class Run:
     id: str
 
     def log_parameters(self, values: Mapping[str, Any]) -> None:
-        self.client.log_batch(self.id, params=[Param(name, str(value)) for name, value in values.items()])
+        self.client.log_batch(self.id, params=[Param(*pair) for pair in as_text(values).items()])
 
     def log_tags(self, values: Mapping[str, Any]) -> None:
-        self.client.log_batch(self.id, tags=[RunTag(name, str(value)) for name, value in values.items()])
+        self.client.log_batch(self.id, tags=[RunTag(*pair) for pair in as_text(values).items()])
 
     def log_metrics(self, values: Mapping[str, float | None], step: int = 0) -> None:
         self.client.log_batch(self.id, metrics=_metrics(values, step))
@@ -65,9 +66,9 @@ def start_run(
     with mlflow.start_run(
         earlier,
         server.experiment(client, experiment),
-        name,
+        without_credentials(name),
         nested=bool(mlflow.active_run()),
-        tags={tag: str(value) for tag, value in {"code.version": VERSION, **_commit(), **tags}.items()},
+        tags=as_text({"code.version": VERSION, **_commit(), **tags}),
     ) as active:
         try:
             yield Run(client, active.info.run_id)
@@ -81,6 +82,11 @@ def resume_run(run: Run) -> Iterator[Run]:
     """MLflow logs a model only into the active run."""
     with mlflow.start_run(run.id, nested=True):
         yield run
+
+
+def as_text(values: Mapping[str, Any]) -> dict[str, str]:
+    """Parameters or tags as MLflow may keep them."""
+    return {name: without_credentials(str(value)) for name, value in values.items()}
 
 
 def _metrics(values: Mapping[str, float | None], step: int, prefix: str = "") -> list[Metric]:

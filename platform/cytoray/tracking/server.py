@@ -3,15 +3,13 @@
 import os
 import subprocess
 import sys
-from urllib.parse import urlsplit
 
 import mlflow
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
 
 from cytoray import storage
-from cytoray.errors import UserError
+from cytoray.errors import UserError, without_credentials
 
 # MLflow writes its tracking URI into the environment, where it would pass for the user's choice.
 _set_by_us: set[str] = set()
@@ -23,10 +21,7 @@ def tracking_uri() -> str:
 
 
 def shown_uri() -> str:
-    """The tracking URI without a user or password."""
-    uri = tracking_uri()
-    credentials, at, _ = urlsplit(uri).netloc.rpartition("@")
-    return uri.replace(credentials + at, "", 1)
+    return without_credentials(tracking_uri())
 
 
 def is_served() -> bool:
@@ -43,11 +38,10 @@ def connect() -> MlflowClient:
         with _lock():
             client = MlflowClient(uri)
             client.search_registered_models(max_results=1)
-    except (MlflowException, OSError) as error:
-        reason = str(error).replace(uri, shown_uri()).splitlines()[0][:200]
-        raise UserError(
-            f"Cannot use MLflow at {shown_uri()} ({reason}). Check MLFLOW_TRACKING_URI and CYTORAY_HOME."
-        ) from error
+    except Exception as error:  # Each database's driver has its own errors.
+        reason = without_credentials(str(error)).partition("\n")[0][:200]
+        more = ", MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD" if is_served() else " and CYTORAY_HOME"
+        raise UserError(f"Cannot use MLflow at {uri} ({reason}). Check MLFLOW_TRACKING_URI{more}.") from error
     return client
 
 
@@ -60,13 +54,20 @@ def experiment(client: MlflowClient, name: str) -> str:
         return client.create_experiment(name, None if is_served() else _artifacts())
 
 
-def serve_ui(port: int) -> int:
-    """Serves the database on loopback until interrupted, and returns the server's exit status."""
+def server_command(port: int) -> tuple[list[str], dict[str, str]]:
+    """The arguments and the environment of a server of the database, on loopback."""
     connect()
     command = [sys.executable, "-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
     command += [f"--default-artifact-root={_artifacts()}", "--no-serve-artifacts"]
     variables = {"MLFLOW_BACKEND_STORE_URI": tracking_uri(), "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    return subprocess.call(command, env=os.environ | variables)
+    variables |= {"MLFLOW_MODEL_CATALOG_URI": ""}  # Or it would fetch a list of language models.
+    return command, os.environ | variables
+
+
+def serve_ui(port: int) -> int:
+    """Serves until interrupted, and returns the server's exit status."""
+    command, variables = server_command(port)
+    return subprocess.call(command, env=variables)
 
 
 def _artifacts() -> str:
