@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from cytoray.errors import UserError
 from cytoray.methods.backbones import Backbone, Encoder
-from cytoray.methods.dasimclr.one_class import abnormality, fit_one_class
+from cytoray.methods.dasimclr.one_class import abnormality, abnormality_gradient, fit_one_class
 from cytoray.methods.dasimclr.recipe import FeatureSettings, OneClassSettings
 from cytoray.methods.kind import Outputs, Predictor, surveyed
 from cytoray.methods.screening import is_normal, nuclear_darkness, stained_share
@@ -46,7 +46,7 @@ def load(stored: dict[str, Any], weights: Weights, device: torch.device) -> Pred
 
     def survey(pixels: Tensor) -> Batch:
         places = encoder.places(pixels.permute(0, 3, 1, 2) / 255, *settings)
-        nuclei = functional.adaptive_max_pool2d(nuclear_darkness(pixels, network.nucleus), places.shape[2:])[:, 0]
+        nuclei = highest_within(nuclear_darkness(pixels, network.nucleus), places.shape[2], places.shape[3])[:, 0]
         return {"places": narrowed(places), "stained": stained_share(pixels), "nuclei": nuclei}
 
     return Predictor(survey, partial(decide, network, fitted), settings)
@@ -56,14 +56,23 @@ def decide(network: Network, fitted: Weights, batch: Batch) -> Outputs:
     places, score = batch["places"], partial(abnormality, fitted=fitted, bandwidth=network.one_class.bandwidth)
     pooled, plain = places.float().mean((2, 3)), (batch["stained"], batch["nuclei"].amax((1, 2)))
     if network.features.local:
-        heat = score(_rows(places)).view(len(places), *places.shape[2:]) * batch["nuclei"] ** network.features.nuclei
+        heat = score(_rows(places)).view(-1, *places.shape[2:]) * batch["nuclei"] ** network.features.nuclei
         scores = heat.flatten(1).topk(max(1, round(network.features.top * heat[0].numel()))).values.mean(1)
         return scores, heat, pooled, *plain
     # Grad-CAM. The score sees the places only through their mean, so its gradient is the same at each.
-    with torch.enable_grad():
-        scores = score(pooled.requires_grad_())
-        (weights,) = torch.autograd.grad(scores.sum(), pooled)
-    return scores.detach(), (places * weights[..., None, None]).sum(1).relu(), pooled.detach(), *plain
+    weights = abnormality_gradient(pooled, fitted, network.one_class.bandwidth)
+    return score(pooled), (places * weights[..., None, None]).sum(1).relu(), pooled, *plain
+
+
+def highest_within(maps: Tensor, rows: int, columns: int) -> Tensor:
+    """Adaptive max pooling. ONNX has it only for sizes that divide the maps', and a transformer's grid may not."""
+    if not torch.compiler.is_exporting():
+        return functional.adaptive_max_pool2d(maps, (rows, columns))
+    for count in (columns, rows):
+        side, cells = maps.shape[3], torch.arange(count, device=maps.device)[:, None]
+        reach = cells * side // count + torch.arange(side // count + 2, device=maps.device)
+        maps = maps[..., reach.minimum(((cells + 1) * side - 1) // count)].amax(4).mT
+    return maps
 
 
 @torch.no_grad()

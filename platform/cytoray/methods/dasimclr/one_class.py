@@ -49,12 +49,42 @@ def abnormality(features: Tensor, fitted: Weights, bandwidth: float) -> Tensor:
     """
     vectors = functional.normalize(features.float() - fitted["centre"], dim=1)
     if "factors" in fitted:
-        with torch.autocast(features.device.type, enabled=False):
-            distances = ((vectors - fitted["vectors"][:, None]) @ fitted["factors"]).square().sum(2).T
-        return -(fitted["log_weights"] - distances / 2).logsumexp(1) / features.shape[1]
-    references = fitted["vectors"] if torch.is_autocast_enabled(features.device.type) else fitted["vectors"].float()
-    pieces = vectors.split(max(1, _MOST_PAIRS // len(references)))
-    densities = [
-        torch.add(fitted["log_weights"], piece @ references.T, alpha=1 / bandwidth).logsumexp(1) for piece in pieces
-    ]
+        return -_mixture_terms(vectors, fitted)[0].logsumexp(1) / features.shape[1]
+    references = _references(fitted)
+    # How many pieces there are depends on the batch, whose size an exported graph leaves open.
+    pieces = (vectors,) if torch.compiler.is_exporting() else vectors.split(max(1, _MOST_PAIRS // len(references)))
+    densities = [_kernel_terms(piece, references, fitted, bandwidth).logsumexp(1) for piece in pieces]
     return 1 - bandwidth * torch.cat(densities)
+
+
+def abnormality_gradient(features: Tensor, fitted: Weights, bandwidth: float) -> Tensor:
+    """Of each row's score by its features. It is written out because autograd cannot be exported."""
+    centred = features.float() - fitted["centre"]
+    vectors = functional.normalize(centred, dim=1)
+    if "factors" in fitted:
+        terms, whitened = _mixture_terms(vectors, fitted)
+        with torch.autocast(features.device.type, enabled=False):
+            slopes = (terms.softmax(1).T[..., None] * whitened @ fitted["factors"].mT).sum(0) / features.shape[1]
+    else:
+        references = _references(fitted)
+        slopes = -(_kernel_terms(vectors, references, fitted, bandwidth).softmax(1) @ references).float()
+    # Normalising takes out the part along the vector, and divides by its length.
+    across = slopes - vectors * (slopes * vectors).sum(1, keepdim=True)
+    return across / centred.norm(dim=1, keepdim=True).clamp(min=1e-12)
+
+
+def _mixture_terms(vectors: Tensor, fitted: Weights) -> tuple[Tensor, Tensor]:
+    """The logarithms of the density's terms, (count, components), and the whitened offsets from each mean."""
+    with torch.autocast(vectors.device.type, enabled=False):
+        whitened = (vectors - fitted["vectors"][:, None]) @ fitted["factors"]
+        return fitted["log_weights"] - whitened.square().sum(2).T / 2, whitened
+
+
+def _kernel_terms(vectors: Tensor, references: Tensor, fitted: Weights, bandwidth: float) -> Tensor:
+    """The logarithms of the density's terms, (count, references)."""
+    return torch.add(fitted["log_weights"], vectors @ references.T, alpha=1 / bandwidth)
+
+
+def _references(fitted: Weights) -> Tensor:
+    references = fitted["vectors"]
+    return references if torch.is_autocast_enabled(references.device.type) else references.float()

@@ -82,7 +82,8 @@ class PGCCNet(nn.Module):
         # Log odds of any class against background, which do not saturate as probabilities do.
         odds = torch.stack([out.logits[..., 1:].logsumexp(-1) - out.logits[..., 0] for out in outputs], -1)
         scores, surest = odds.max(-1)
-        offsets = torch.stack([out.offsets for out in outputs], -1).take_along_dim(surest[..., None, None], -1)[..., 0]
+        surest = surest[..., None, None].expand(-1, -1, 4, 1)  # take_along_dim would tie an export to one batch size.
+        offsets = torch.stack([out.offsets for out in outputs], -1).gather(-1, surest)[..., 0]
         refined = boxes.decode(offsets, proposals, BOX_WEIGHTS)
         count = breadth * self.architecture.detector.fusion_proposals
         best, real = boxes.best_distinct(

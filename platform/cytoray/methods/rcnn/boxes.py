@@ -40,7 +40,7 @@ def clip(boxes: Tensor, height: int, width: int) -> Tensor:
 
 def take(values: Tensor, indices: Tensor) -> Tensor:
     """Rows of `values` (batch, n, …) at `indices` (batch, k)."""
-    return values[torch.arange(len(values), device=values.device)[:, None], indices]
+    return values[torch.arange(values.shape[0], device=values.device)[:, None], indices]
 
 
 def suppress(boxes: Tensor, valid: Tensor, threshold: float, rounds: int) -> Tensor:

@@ -1,6 +1,7 @@
 """RoIAlign over all levels and images in one operation."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -40,12 +41,7 @@ class RoIPool:
         rows = (first_row[..., None] + ys * widths[..., None])[:, :, :, None, :, None] + xs[:, :, None, :, None, :]
         weights = y_weights[:, :, :, None, :, None] * x_weights[:, :, None, :, None, :]
         terms = (2 * _POINTS) ** 2
-        pooled = functional.embedding_bag(
-            rows.reshape(-1, terms),
-            self.table.view(-1, channels),
-            per_sample_weights=weights.reshape(-1, terms),
-            mode="sum",
-        )
+        pooled = _weighted_sums(self.table.view(-1, channels), rows.reshape(-1, terms), weights.reshape(-1, terms))
         return pooled.view(batch, boxes.shape[1], -1)
 
     def _neighbours(self, low: Tensor, high: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
@@ -58,3 +54,12 @@ class RoIPool:
         positions = torch.stack([before, (before + 1).minimum(length - 1)], -1)
         weights = torch.stack([1 - beyond, beyond], -1) * inside[..., None] / _POINTS
         return positions.view(*low.shape[:2], self.bins, -1), weights.view(*low.shape[:2], self.bins, -1)
+
+
+def _weighted_sums(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+    """`rows` and `weights`, (bins, terms), give (bins, channels)."""
+    if not torch.compiler.is_exporting():
+        return functional.embedding_bag(rows, table, per_sample_weights=weights, mode="sum")
+    # ONNX has no such operator, and would get a loop over the bins. A few terms at a time need less memory than all.
+    parts = zip(rows.split(4, 1), weights[:, None].split(4, 2), strict=True)
+    return reduce(torch.add, (weight @ functional.embedding(row, table) for row, weight in parts))[:, 0]

@@ -38,7 +38,8 @@ class ProposalNetwork(nn.Module):
     def forward(self, maps: list[Tensor]) -> list[Level]:
         levels = []
         for level, features in enumerate(maps):
-            output = self.output(self.hidden(features).relu()).permute(0, 2, 3, 1).reshape(len(features), -1, 5).float()
+            output = self.output(self.hidden(features).relu()).permute(0, 2, 3, 1)
+            output = output.reshape(features.shape[0], -1, 5).float()
             anchors = lay_anchors(self.shapes[level], self.strides[level], features.shape[2], features.shape[3])
             levels.append(Level(output[..., 0], output[..., 1:], anchors))
         return levels
