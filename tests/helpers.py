@@ -10,7 +10,6 @@ from PIL import Image
 
 from cytoray.data.dataset import open_dataset
 from cytoray.data.splits import assign_splits
-from cytoray.data.training_tiles import build_tiles
 from cytoray.methods import get_method
 from cytoray.methods.job import Job
 from cytoray.recipes import override
@@ -49,7 +48,7 @@ def prepare(data, root, changes=None, seed=0, recipe=None, method="pgcc"):
     assign_splits(dataset, f"{root}/splits")
     method.kind.arrange(dataset)
     plan = method.plan(recipe, dataset)
-    store = build_tiles(dataset, plan.tiling, f"{root}/tiles")
+    store = plan.cut(dataset, f"{root}/tiles")
     return Job.of(method, recipe, plan, dataset, seed, str(root)), Feed(store, CPU)
 
 

@@ -9,6 +9,8 @@ from cytoray.version import VERSION
 if TYPE_CHECKING:
     from cytoray.tracking.registry import ModelVersion as ModelVersion
     from cytoray.workflows.comparison import compare as compare
+    from cytoray.workflows.export import ExportResult as ExportResult
+    from cytoray.workflows.export import export as export
     from cytoray.workflows.inspection import inspect as inspect
     from cytoray.workflows.models import load as load
     from cytoray.workflows.models import models as models
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
     from cytoray.workflows.review import review as review
     from cytoray.workflows.scoring import EvaluationResult as EvaluationResult
     from cytoray.workflows.scoring import evaluate as evaluate
+    from cytoray.workflows.screening import ScreeningResult as ScreeningResult
+    from cytoray.workflows.screening import screen as screen
     from cytoray.workflows.training import train as train
     from cytoray.workflows.tuning import tune as tune
     from cytoray.workflows.winner import TuningResult as TuningResult
@@ -36,6 +40,10 @@ _MODULES = {
     "TuningResult": "workflows.winner",
     "predict": "workflows.prediction",
     "PredictionResult": "workflows.prediction",
+    "screen": "workflows.screening",
+    "ScreeningResult": "workflows.screening",
+    "export": "workflows.export",
+    "ExportResult": "workflows.export",
     "evaluate": "workflows.scoring",
     "EvaluationResult": "workflows.scoring",
     "prepare": "workflows.preparation",

@@ -19,7 +19,7 @@ def slide(tmp_path):
 
 
 def rows(slide, labels=("hsil", "", "ignore", "NILM")):
-    return [[str(slide), 0.5, *around(100 * n, 100), label, "LSIL", 0.9] for n, label in enumerate(labels, start=1)]
+    return [[str(slide), 0.5, *around(100 * n, 100), label, "LSIL", 0.9, ""] for n, label in enumerate(labels, start=1)]
 
 
 def table(path, rows, columns=COLUMNS):

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 import cytoray
-from cytoray.cli import results
-from cytoray.errors import UserError
+from cytoray.cli import operations, results
+from cytoray.errors import UserError, some
 from cytoray.methods import METHODS
 from cytoray.recipes import parse_settings
 from cytoray.startup import collect_rarely
@@ -33,6 +33,10 @@ Format = Annotated[str | None, _option("NAME", "Of the annotations, such as coco
 HoldOut = Annotated[str | None, _option("COLUMN=VALUE", "Test on these rows of the manifest, such as site=north.")]
 FixLeaks = Annotated[bool, typer.Option("--fix-leaks", help="Move what is in two of your splits to the earlier one.")]
 Labels = Annotated[str | None, _option("FILE", "For classifiers: a corrected review.csv.")]
+Add = Annotated[list[str] | None, _option("FILE", "More cells to train on, such as a reviewed.csv. Repeatable.")]
+Masks = Annotated[str | None, _option("URI", "For slide-profile: images whose nuclei are outlined, or synthetic.")]
+Slides = Annotated[str | None, _option("URI", "Slides with diagnoses, to fit the grades to.")]
+MinCells = Annotated[int | None, _option("N", "Squamous cells in an adequate slide. Default: Bethesda's 5,000.")]
 Settings = Annotated[list[str] | None, _option("KEY=VALUE", "Change a setting. Repeatable.", "--set")]
 Seed = Annotated[int, _option("N", "Of training. The split does not depend on it.")]
 Name = Annotated[str | None, _option("MODEL_NAME", "In the registry. Default: the method's.")]
@@ -67,6 +71,9 @@ def _training_command(method: str) -> Callable[..., None]:
         hold_out: HoldOut = None,
         fix_leaks: FixLeaks = False,
         labels: Labels = None,
+        add: Add = None,
+        masks: Masks = None,
+        slides: Slides = None,
         folds: Annotated[int | None, _option("K", "For classifiers: also cross-validate, by group.")] = None,
     ) -> None:
         changes = parse_settings(settings or [])
@@ -74,7 +81,8 @@ def _training_command(method: str) -> Callable[..., None]:
             _loaded("train")(
                 method, data, recipe=recipe, settings=changes, workers=workers, seed=seed, name=name, out=out,
                 storage=storage, format=format, hierarchy=hierarchy, group_by=group_by, mpp=mpp,
-                hold_out=hold_out, fix_leaks=fix_leaks, labels=labels, folds=folds,
+                hold_out=hold_out, fix_leaks=fix_leaks, labels=labels, add=add or (), masks=masks, slides=slides,
+                folds=folds,
             )
         )  # fmt: skip
 
@@ -109,6 +117,9 @@ def tune(
     hold_out: HoldOut = None,
     fix_leaks: FixLeaks = False,
     labels: Labels = None,
+    add: Add = None,
+    masks: Masks = None,
+    slides: Slides = None,
 ) -> None:
     """Search for the best recipe and register its model. The same command carries on or extends a campaign."""
     changes = parse_settings(settings or [])
@@ -117,7 +128,7 @@ def tune(
             space, data, trials=trials, time=time, recipe=recipe, settings=changes, concurrent=concurrent,
             workers=workers, gpus=gpus, reuse=reuse, retry_failed=retry_failed, seed=seed, name=name, out=out,
             storage=storage, format=format, hierarchy=hierarchy, group_by=group_by, mpp=mpp,
-            hold_out=hold_out, fix_leaks=fix_leaks, labels=labels,
+            hold_out=hold_out, fix_leaks=fix_leaks, labels=labels, add=add or (), masks=masks, slides=slides,
         )
     )  # fmt: skip
 
@@ -140,6 +151,31 @@ def predict(
 
 
 @app.command()
+def screen(
+    model: Model,
+    slides: Annotated[str, typer.Argument(metavar="SLIDES", help="A slide, a folder tree of them, or a manifest.")],
+    out: Annotated[str, _option("DIR", "For the worklist, the findings and the review page.")],
+    mpp: Scale = None,
+    min_cells: MinCells = None,
+    workers: Annotated[int | None, _option("N", "Default: one per GPU, else one per core.")] = None,
+) -> None:
+    """Screen whole slides, and rank them. The same command carries on where it stopped."""
+    result = _loaded("screen")(model, slides, out, mpp=mpp, min_cells=min_cells, workers=workers)
+    results.show_screening(result)
+    if problems := [slide.problem for slide in result.slides if slide.status == "unreadable"]:
+        reasons = some(problems, separator="\n")
+        raise UserError(f"{len(problems)} of the slides could not be read, and are marked in the worklist.\n{reasons}")
+
+
+@app.command()
+def export(model: Model, out: Annotated[str, _option("DIR", "For the .onnx files and model.json.")]) -> None:
+    """Write a registered model as ONNX, and check that its outputs match."""
+    result = cytoray.export(model, out)
+    print(f"ONNX Runtime and PyTorch differ by at most {result.largest_difference:.1e}.")
+    print(f"Exported: {result.out} ({', '.join(result.files)})")
+
+
+@app.command()
 def evaluate(
     model: Model,
     path: Annotated[
@@ -149,6 +185,8 @@ def evaluate(
     out: Annotated[str | None, _option("DIR", "For metrics.json and report.html.")] = None,
     against: Annotated[str | None, _option("MODEL", "A second model, to compare by McNemar's test.")] = None,
     by: Annotated[str | None, _option("COLUMN", "Of the manifest, to break the results down by.")] = None,
+    by_slide: Annotated[bool, typer.Option("--by-slide", help="Judge the slides' grades, and not the cells.")] = False,
+    min_cells: MinCells = None,
     labels: Labels = None,
     format: Format = None,
     hierarchy: Hierarchy = None,
@@ -161,7 +199,7 @@ def evaluate(
         raise UserError("Name the labelled data once: cytoray evaluate MODEL DATA")
     result = cytoray.evaluate(
         model, path or data or "", out=out, against=against, by=by, mpp=mpp, format=format, hierarchy=hierarchy,
-        group_by=group_by, labels=labels,
+        group_by=group_by, labels=labels, by_slide=by_slide, min_cells=min_cells,
     )  # fmt: skip
     print(json.dumps(result.metrics, indent=2)) if as_json else results.show_evaluation(result)
 
@@ -268,33 +306,7 @@ def promote(name: str, version: int) -> None:
 
 
 app.add_typer(registry, name="models")
-
-
-@app.command()
-def ui(port: Annotated[int, typer.Option(min=1, max=65535, metavar="N")] = 5000) -> None:
-    """Serve MLflow's pages on this machine."""
-    from cytoray.tracking import server
-
-    if server.is_served():
-        print(f"MLflow is at {server.shown_uri()}")
-        return
-    print(f"MLflow is starting at http://127.0.0.1:{port}. Ctrl-C stops it.", flush=True)
-    raise typer.Exit(server.serve_ui(port))
-
-
-@app.command()
-def head(
-    stop: Annotated[bool, typer.Option("--stop", help="Stop the head that this command started.")] = False,
-    port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="For jobs and the dashboard.")] = 8265,
-) -> None:
-    """Start a Ray head on this machine, for `ray job submit`."""
-    from cytoray.cluster.head import start_head, stop_head
-
-    if stop:
-        print("The head has stopped." if stop_head() else "No head is running.")
-    else:
-        address = start_head(port)
-        print(f"The head is at {address}, and runs jobs in this folder. Stop it with: cytoray head --stop")
+operations.register(app)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

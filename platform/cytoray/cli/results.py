@@ -10,9 +10,11 @@ from cytoray.errors import some
 from cytoray.reports.wording import (
     SYNTHETIC,
     difference,
+    grade_lines,
     number,
     result_lines,
     tile_counts,
+    training_lines,
     trial_counts,
     trial_settings,
 )
@@ -24,14 +26,18 @@ if TYPE_CHECKING:
         PredictionResult,
         PreparationResult,
         ReviewResult,
+        ScreeningResult,
         TrainingResult,
         TuningResult,
     )
+    from cytoray.evaluation.findings import SlideProfile
+
+_SLIDES_SHOWN = 20
 
 
 def show_training(result: "TrainingResult") -> None:
     metrics = result.metrics
-    _print(_notes(metrics["notes"]), result_lines("Test", metrics["test"], metrics["synthetic"]))
+    _print(_notes(metrics["notes"]), training_lines(metrics))
     if "cross_validation" in metrics:
         _print(result_lines("Cross-validation", metrics["cross_validation"], synthetic=False))
     _print([f"Model:    {result.model}. {result.verdict}"])
@@ -50,7 +56,9 @@ def show_tuning(result: "TuningResult") -> None:
 def show_evaluation(result: "EvaluationResult") -> None:
     metrics = result.metrics
     _print(_notes(metrics["notes"]))
-    for scored in filter(None, (metrics, metrics.get("against"))):
+    if "grades" in metrics:
+        _print([SYNTHETIC] * metrics["synthetic"], grade_lines(metrics["grades"]))
+    for scored in filter(None, ("test" in metrics and metrics, metrics.get("against"))):
         _print(result_lines(scored["model"], scored["test"], metrics["synthetic"]))
     for value, part in metrics.get("by", {}).get("values", {}).items():
         _print(result_lines(f"{metrics['by']['column']}={value}", part, metrics["synthetic"]))
@@ -92,6 +100,22 @@ def show_prediction(result: "PredictionResult") -> None:
     cells = f"{sum(counts):,} cells flagged on" if result.flags == "cells" else "Flagged:"
     _print(_notes(result.notes), [f"{cells} {sum(map(bool, counts)):,} of {len(counts):,} images."])
     print(f"Predictions: {result.out}/predictions.csv")
+
+
+def show_screening(result: "ScreeningResult") -> None:
+    def row(rank: int, slide: "SlideProfile") -> list[str]:
+        numbers = f"{slide.flagged:,}", f"{slide.suspicion:.2f}", f"{slide.squamous_cells:,}"
+        read = ["–"] * len(numbers) if slide.status == "unreadable" else numbers
+        return [str(rank), slide.slide, slide.status, slide.grade or "–", *read]
+
+    header = "", "Slide", "Status", "Grade", "Flagged", "Suspicion", "Squamous cells"
+    rows = [row(rank, slide) for rank, slide in enumerate(result.slides[:_SLIDES_SHOWN], start=1)]
+    counts = ", ".join(
+        f"{count:,} {status}" for status, count in Counter(each.status for each in result.slides).items()
+    )
+    _print(_notes(result.notes), _table([header, *rows]))
+    print(f"Slides:   {counts}" + f" ({result.reused:,} done already)" * bool(result.reused))
+    _print([f"Worklist: {result.out}/worklist.csv", f"Page:     {result.out}/index.html"])
 
 
 def unreadable_images(result: "PredictionResult") -> str:

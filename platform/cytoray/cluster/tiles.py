@@ -22,7 +22,7 @@ def write_parts(parts: Sequence[Part]) -> None:
 
 def run_tasks[T](tasks: Sequence[Callable[[], T]], batches: int) -> Iterator[T]:
     """Each task's result, from any node. They reserve no CPU, since a campaign's trials may hold them all."""
-    _quieten()
+    quieten()
     try:
         items = ray.data.from_items([{"task": cloudpickle.dumps(task)} for task in tasks], override_num_blocks=batches)
         pool = ray.data.TaskPoolStrategy(size=min(batches, max(1, int(ray.cluster_resources().get("CPU", 0)))))
@@ -37,7 +37,7 @@ def run_tasks[T](tasks: Sequence[Callable[[], T]], batches: int) -> Iterator[T]:
 
 def read_shard(files: list[str], readers: int) -> Iterator[pa.Table]:
     """Streams one worker's files. The readers reserve no CPU, so training that holds them all cannot starve them."""
-    _quieten()
+    quieten()
     items = ray.data.from_items([{"file": file} for file in files], override_num_blocks=len(files))
     pool = ray.data.TaskPoolStrategy(size=readers)
     tables = items.map_batches(_read, batch_size=None, batch_format="pyarrow", num_cpus=0, compute=pool)
@@ -62,7 +62,7 @@ def _read(batch: pa.Table) -> Iterator[pa.Table]:
     yield from read_parts(batch["file"].to_pylist())
 
 
-def _quieten() -> None:
+def quieten() -> None:
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = False
     context.print_on_execution_start = False

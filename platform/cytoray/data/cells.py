@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cytoray.data.hierarchy import region_role
-from cytoray.data.samples import ABNORMAL, NORMAL, Cell, Dataset, Sample
+from cytoray.data.samples import Cell, Dataset, Sample
 from cytoray.data.tables import Row, read_table
 from cytoray.errors import UserError, counted, suggest
 
@@ -31,7 +31,7 @@ def keep_labelled_cells(dataset: Dataset) -> None:
 def cut_cells(dataset: Dataset) -> None:
     """Each sample then has one cell, which covers it. Images are mixed, so that each worker gets some of each class."""
     images = sorted(dataset.samples, key=lambda sample: sample.content)
-    dataset.samples = [_graded(cell, cell.label or "", dataset) for sample in images for cell in _cells_of(sample)]
+    dataset.samples = [_graded(cell, cell.label or "", dataset) for sample in images for cell in cells_of(sample)]
 
 
 def address(sample: Sample) -> tuple[Any, ...]:
@@ -100,11 +100,11 @@ def group_folds(samples: Sequence[Sample], count: int) -> np.ndarray:
 def _graded(cell: Sample, label: str | None, dataset: Dataset) -> Sample:
     entry = dataset.hierarchy.find(label or "")
     cell.label, cell.cells = label, [cell.cells[0]._replace(label=label or "")]
-    cell.grades = (entry.name, entry.middle, NORMAL if entry.normal else ABNORMAL) if entry else ()
+    cell.grades = entry.grades if entry else ()
     return cell
 
 
-def _cells_of(sample: Sample) -> Iterator[Sample]:
+def cells_of(sample: Sample) -> Iterator[Sample]:
     assert sample.size
     extents = np.diff(sample.boxes().reshape(-1, 2, 2), axis=1).prod(2)
     outlines_itself = (

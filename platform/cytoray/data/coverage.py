@@ -54,6 +54,10 @@ def coverage_notes(dataset: Dataset) -> list[str]:
     )
 
 
+def surroundings(sample: Sample) -> list[shapely.Geometry]:
+    return list(shapely.box(*(sample.boxes() + np.array([-1, -1, 1, 1]) * AROUND_MICRONS / (sample.mpp or 1)).T))
+
+
 def usable_region(sample: Sample) -> shapely.Geometry | None:
     """None if it is the whole image. A cell that counts is in it whole, even where it crosses a region's edge."""
     assert sample.size
@@ -63,7 +67,7 @@ def usable_region(sample: Sample) -> shapely.Geometry | None:
     if sample.coverage == "complete":
         parts = sample.complete
     elif sample.coverage == "around":
-        parts = shapely.box(*(boxes + np.array([-1, -1, 1, 1]) * AROUND_MICRONS / (sample.mpp or 1)).T)
+        parts = surroundings(sample)
     region = shapely.difference(shapely.union_all(parts), shapely.union_all([shapely.Polygon(), *sample.ignored]))
     return shapely.union_all([region, *shapely.box(*boxes.T)])
 

@@ -39,7 +39,8 @@ def needs_cutting(dataset: Dataset) -> bool:
     """Fields of one scale that are annotated in full train as they are."""
     scales = {sample.mpp for sample in dataset.samples}
     return len(scales) > 1 or any(
-        not sample.tile and (sample.scan or sample.complete or sample.ignored) for sample in dataset.samples
+        not sample.tile and (sample.scan or sample.complete or sample.ignored or sample.coverage == "around")
+        for sample in dataset.samples
     )
 
 

@@ -35,9 +35,8 @@ def open_dataset(uri: str, reading: Reading | None = None) -> Dataset:
     return dataset
 
 
-def open_unsplit(uri: str, reading: Reading) -> Dataset:
-    """For uses to which the data's own splits, and so their leaks, do not matter."""
-    dataset = survey(uri, reading)
+def refuse_unsplit(dataset: Dataset) -> Dataset:
+    """Its problems, for uses to which the data's own splits, and so their leaks, do not matter."""
     dataset.leaks = []
     refuse(all_problems(dataset))
     return dataset

@@ -22,6 +22,10 @@ def identities(sample: Sample) -> list[str]:
     return [sample.content or storage.digest(sample.name), *sample.sources, *sample.guessed]
 
 
+def identities_of(samples: Iterable[Sample]) -> set[str]:
+    return {key for sample in samples for key in identities(sample)}
+
+
 def by_group(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
     groups = defaultdict(list)
     for sample in samples:

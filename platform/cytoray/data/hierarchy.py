@@ -8,11 +8,13 @@ from pathlib import Path
 from cytoray.data.tables import fold, read_table
 from cytoray.errors import UserError, suggest
 
-BUILT_IN = ("bethesda", "herlev", "sipakmed")
+BUILT_IN = ("bethesda", "herlev", "sipakmed", "slide-profile")
 ROLES = {"complete": ("complete", "fully annotated"), "ignore": ("ignore", "ignored", "exclude")}
 """Labels that mark a region rather than a cell."""
 UNCLASSIFIED = "Unclassified"
 FLAT = "flat"
+NORMAL, ABNORMAL = "normal", "abnormal"
+"""Labels that say no more than that."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,11 @@ class CellClass:
     normal: bool = False
     lineage: str = ""
     spellings: tuple[str, ...] = ()
+
+    @property
+    def grades(self) -> tuple[str, str, str]:
+        """Its name at each level, the finest first."""
+        return self.name, self.middle, NORMAL if self.normal else ABNORMAL
 
 
 @dataclass(frozen=True)

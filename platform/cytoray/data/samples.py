@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from cytoray import storage
+from cytoray.data.hierarchy import ABNORMAL as ABNORMAL
+from cytoray.data.hierarchy import NORMAL as NORMAL
 from cytoray.data.hierarchy import Hierarchy
 from cytoray.data.tables import fold
 
@@ -20,8 +22,6 @@ Box = tuple[float, float, float, float]
 Coverage = Literal["whole", "complete", "around", "unmarked"]
 """Where every abnormal cell is taken to be marked: all over, in regions that say so, near annotations, or nowhere."""
 Split = Literal["train", "val", "test"]
-NORMAL, ABNORMAL = "normal", "abnormal"
-"""Labels of whole images that say no more than that."""
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 _NUMBER = "(?:id|identifier|uid|no|nr|num|number|code)"
 _SOURCES = {
@@ -114,6 +114,8 @@ class Sample:
     tile: Tile | None = None
     crop: tuple[int, int, int, int] | None = None
     """Set if it is one cell of the image or tile at `uri`. Its name then ends in #number."""
+    marks: tuple[tuple[float, ...], ...] = ()
+    """If it is cut around a nucleus that is not outlined: x and y of each that is marked, in its own pixels."""
     grades: tuple[str, ...] = ()
     """If it is one cell: its class at each level of the hierarchy, the finest first."""
 
@@ -168,6 +170,10 @@ class Dataset:
     """The model whose encoder training starts from, and the hashed ids that it was trained on."""
     corrections: list[tuple[tuple[object, ...], str]] = field(default_factory=list)
     """The cells that `--labels` changed, each with its new label."""
+    masks: "Dataset | None" = None
+    """Other images, whose nuclei are outlined."""
+    slides: "Dataset | None" = None
+    """Labelled slides, to fit the grades to."""
 
     def is_normal(self, label: str | None) -> bool:
         entry = self.hierarchy.find(label or "")

@@ -24,7 +24,7 @@ def gather(uri: str, format: str | None, given: Hierarchy | None) -> tuple[Annot
     if is_review and (gathered := _reviewed_alone(uri)):
         return gathered
     root, files = _around(uri, named)
-    pictures = _pictures(root, files)
+    pictures = pictures_among(root, files)
     alone = named and not is_picture(uri)
     annotations = None
     if alone and not is_manifest(uri):
@@ -66,14 +66,14 @@ def _reviewed_alone(uri: str) -> tuple[Annotations, list[str]] | None:
     if not (samples := annotations.samples):
         raise UserError(f"{uri} has no row with a label. Fill in the column label for the cells that you have judged.")
     moved = any(sample.uri is None for sample in samples)
-    problems = locate_images(samples, root, _pictures(root, _data_files(root)) if moved else {})
+    problems = locate_images(samples, root, pictures_among(root, data_files(root)) if moved else {})
     at_home = all((sample.uri or "").startswith(f"{root}/") for sample in samples)
-    if at_home and any(map(is_manifest, _data_files(root, depth=1))):
+    if at_home and any(map(is_manifest, data_files(root, depth=1))):
         return None
     return annotations, problems
 
 
-def _pictures(root: str, files: list[str]) -> dict[str, str]:
+def pictures_among(root: str, files: list[str]) -> dict[str, str]:
     return {name.removeprefix(root).lstrip("/") or stem(root): file for name, file in find_pictures(files).items()}
 
 
@@ -90,10 +90,10 @@ def _around(uri: str, named: bool) -> tuple[str, list[str]]:
         return root, [uri, *(file for file in beside if stem(file.rpartition(".")[0]) == stem(uri))]
     parent, _, name = root.rpartition("/")
     root = parent if named and name.casefold() in ("annotations", "annotation", "labels") else root
-    return root, _data_files(root)
+    return root, data_files(root)
 
 
-def _data_files(root: str, depth: int | None = None) -> list[str]:
+def data_files(root: str, depth: int | None = None) -> list[str]:
     """The files of a tile store or of a screening within the folder are not data."""
     files = storage.list_files(root, depth)
     ours = tuple(f"{file.rpartition('/')[0]}/" for file in files if file.endswith((f"/{INDEX}", f"/{SCREENING_INDEX}")))

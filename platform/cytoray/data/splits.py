@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from cytoray import storage
-from cytoray.data.groups import NOT_STATED, by_attribute, by_group, identities
+from cytoray.data.groups import NOT_STATED, by_attribute, by_group, identities, without_groups
 from cytoray.data.samples import SPLITS, Dataset, Sample, Split
 from cytoray.errors import UserError, counted, suggest
 
@@ -50,8 +50,26 @@ def assign_splits(dataset: Dataset, ledger: str, remember: bool = True, seen: It
             f"{dataset.uri} has {len(groups)} groups of images (patients, slides or fields), which leaves none for "
             f"the {empty[0]} split. Add data, or check --group-by."
         )
+    if remember:
+        remember_splits(dataset, ledger)
+
+
+def train_only(added: Dataset, ledger: str) -> list[str]:
+    """Puts new groups in the training split. Those of the others are left out, and returned by name."""
+    stored = _read_ledger(ledger)
+    kept = without_groups(added.samples, {key for key, split in stored.items() if split != "train"})
+    left_out = sorted({sample.name for sample in added.samples} - {sample.name for sample in kept})
+    added.samples = kept
+    for sample in kept:
+        sample.split = "train"
+    remember_splits(added, ledger)
+    return left_out
+
+
+def remember_splits(dataset: Dataset, ledger: str) -> None:
+    stored = _read_ledger(ledger)
     current = {key: sample.split for sample in dataset.samples for key in identities(sample)}
-    if remember and (new := {key: split for key, split in current.items() if stored.get(key) != split}):
+    if new := {key: split for key, split in current.items() if stored.get(key) != split}:
         storage.write_json(f"{ledger}/{time.time_ns()}-{storage.digest(new)}.json", {"format": FORMAT, "splits": new})
 
 

@@ -1,7 +1,7 @@
 """Cutting an image into tiles of one shape, at the scale that a model works at."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -11,8 +11,8 @@ from cytoray.data.pixels import read_sample
 from cytoray.data.samples import Sample
 from cytoray.data.stain import fit_stain, normalise_stain
 from cytoray.recipes import Count, Whole
+from cytoray.slides.slide import GLASS, paste
 
-_GLASS = 255
 _STAIN_EXAMPLES = 48
 _MULTIPLE = 32  # The coarsest stride of common backbones.
 
@@ -45,6 +45,13 @@ class Tiling:
     """If set, each image is one cell, centred in one tile. The share of it that it fills is raised to this power."""
     largest: int | None = None
     """Source pixels across, beyond which an image is no cell."""
+    padded: bool = False
+    """Tiles lie on a regular grid, and half of the overlap reaches past the image. So each has the same core."""
+    mpp: float | None = None
+    """If set, the samples differ in scale, and each is brought to this one."""
+
+    def of(self, sample: Sample) -> "Tiling":
+        return replace(self, scale=sample.mpp / self.mpp, mpp=None) if self.mpp and sample.mpp else self
 
     def scaled(self, size: tuple[int, int]) -> tuple[int, int]:
         scale = self.scale
@@ -60,6 +67,8 @@ class Tiling:
         """Left and top edges of the tiles, spread evenly so that the last ends with the image."""
 
         def along(length: int, tile: int) -> list[int]:
+            if self.padded:
+                return list(range(-(self.overlap // 2), length - self.overlap // 2, tile - self.overlap))
             count = 1 + max(0, -((tile - length) // (tile - self.overlap)))
             return np.linspace(0, max(0, length - tile), count).round().astype(int).tolist()
 
@@ -88,11 +97,14 @@ class Tiling:
         """Tiles (height, width, 3) in the order of `origins`, filled up with white."""
         scaled = image.resize(self.scaled(image.size), Image.Resampling.BICUBIC)
         pixels = np.asarray(normalise_stain(scaled, self.stain) if self.stain else scaled)
-        for x, y in self.origins(image.size):
-            part = pixels[y : y + self.height, x : x + self.width]
-            tile = np.full((self.height, self.width, 3), _GLASS, np.uint8)
-            top, left = (0, 0) if self.keep_size is None else np.subtract(tile.shape, part.shape)[:2] // 2
-            tile[top : top + part.shape[0], left : left + part.shape[1]] = part
+        return self.windows(pixels, image.size, GLASS)
+
+    def windows(self, scaled: np.ndarray, size: tuple[int, int], filling: int) -> Iterator[np.ndarray]:
+        """Of an image or a mask of that size, after it was scaled."""
+        for x, y in self.origins(size):
+            tile = np.full((self.height, self.width, *scaled.shape[2:]), filling, np.uint8)
+            top, left = (0, 0) if self.keep_size is None else np.subtract(tile.shape, scaled.shape)[:2] // 2
+            paste(tile, x, y, scaled, left, top)
             yield tile
 
 
@@ -116,6 +128,11 @@ def fixed_tiling(samples: Sequence[Sample], scale: float, size: int, overlap: fl
     width, height = (np.ceil(needed / _MULTIPLE).astype(int) * _MULTIPLE).tolist()
     stain = _stain_of(samples) if normalise_stain else None
     return Tiling(scale, width, height, min(round(overlap), min(width, height) // 2), stain)
+
+
+def padded_tiling(samples: Sequence[Sample], scale: float, core: int, margin: int) -> Tiling:
+    cores = fixed_tiling(samples, scale, core, 0, normalise_stain=False)
+    return Tiling(scale, cores.width + 2 * margin, cores.height + 2 * margin, 2 * margin, padded=True)
 
 
 def cell_tiling(cells: Sequence[Sample], size: int, keep_size: float, normalise_stain: bool) -> Tiling:

@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from cytoray.data.hierarchy import Hierarchy
-from cytoray.data.samples import ABNORMAL, NORMAL, Sample
+from cytoray.data.samples import NORMAL, Sample
 from cytoray.data.tables import fold
-from cytoray.evaluation.intervals import bootstrap, exact_share, if_defined
+from cytoray.evaluation.intervals import bootstrap, if_defined, widened
 from cytoray.evaluation.screening import auc, mean
 
 Level = Literal["finest", "middle", "binary"]
@@ -31,9 +31,8 @@ class Taxonomy:
 
     @classmethod
     def of(cls, hierarchy: Hierarchy, counts: dict[str, int], level: Level) -> "Taxonomy":
-        entries = [hierarchy[name] for name in counts]
-        binary = tuple(NORMAL if entry.normal else ABNORMAL for entry in entries)
-        return cls(tuple(counts), tuple(entry.middle for entry in entries), binary, level, tuple(counts.values()))
+        finest, middle, binary = zip(*(hierarchy[name].grades for name in counts), strict=True)
+        return cls(finest, middle, binary, level, tuple(counts.values()))
 
     def names(self, level: Level) -> list[str]:
         names = list(dict.fromkeys(getattr(self, level)))
@@ -195,9 +194,8 @@ class Classification:
             *exact,
             *((classes[name], "accuracy", right[own]) for name, own in members.items()),
         ]:
-            if resampled := section["intervals"].get(metric):  # Resampling no errors would claim that there are none.
-                low, high = exact_share(int(hits.sum()), len(hits))
-                section["intervals"][metric] = [min(low, resampled[0]), max(high, resampled[1])]
+            if metric in section["intervals"]:
+                section["intervals"][metric] = widened(section["intervals"][metric], hits.sum(), len(hits))
         # Resampling adds noise, which this measure takes for error.
         if resampled := summary["intervals"]["calibration_error"]:
             resampled[0] = min(resampled[0], summary["calibration_error"])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cytoray.data.samples import Sample
-from cytoray.evaluation.intervals import bootstrap, exact_share, if_defined
+from cytoray.evaluation.intervals import bootstrap, if_defined, widened
 from cytoray.evaluation.matching import Findings, Ranking, annotated, answerable, match
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
@@ -22,6 +22,12 @@ class Detections:
 
     boxes: np.ndarray
     probabilities: np.ndarray
+    measures: np.ndarray | None = None
+    """(n, any): what else a method knows of each."""
+
+    def __getitem__(self, rows: np.ndarray) -> "Detections":
+        measures = None if self.measures is None else self.measures[rows]
+        return Detections(self.boxes[rows], self.probabilities[rows], measures)
 
     def ranked(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Cell, rank, class and score of each class that a cell may be, likeliest first.
@@ -196,9 +202,7 @@ class Evaluation:
             section[metric] = None if np.isnan(value) else float(value)
             # Cells from a single group say nothing about the spread between groups.
             section["intervals"][metric] = None if section["groups"] < 2 else if_defined(interval)
-        # Resampling groups in which nothing was missed would claim that nothing ever is.
         for metric, others in (("sensitivity", "fn"), ("precision", "fp")):
-            if resampled := summary["intervals"][metric]:
-                low, high = exact_share(summary["tp"], summary["tp"] + summary[others])
-                summary["intervals"][metric] = [min(low, resampled[0]), max(high, resampled[1])]
+            counts = summary["tp"], summary["tp"] + summary[others]
+            summary["intervals"][metric] = widened(summary["intervals"][metric], *counts)
         return summary

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
+from scipy.special import entr
 
 Status = Literal["screened", "inadequate", "unreadable"]
 """`inadequate` has too few cells to be called negative."""
@@ -32,6 +33,23 @@ class Findings:
     def __len__(self) -> int:
         return len(self.scores)
 
+    def table(self) -> dict[str, np.ndarray]:
+        """The columns of `findings.csv`."""
+        columns = {"label": np.array(self.classes, object)[self.labels], "score": self.scores.astype(float).round(6)}
+        columns |= zip(("x0", "y0", "x1", "y1"), self.boxes.astype(float).round(2).T, strict=True)
+        columns["flagged"] = self.flagged
+        if self.areas is not None:
+            columns["nuclear_area"] = self.areas.astype(float).round(2)
+        if self.probabilities is not None:
+            columns |= zip(
+                (f"p_{name}" for name in self.classes), self.probabilities.astype(float).round(6).T, strict=True
+            )
+        return columns
+
+
+def entropy(probabilities: np.ndarray) -> np.ndarray:
+    return entr(probabilities.clip(0, 1)).sum(1)
+
 
 @dataclass
 class SlideProfile:
@@ -47,6 +65,8 @@ class SlideProfile:
     """Why it is inadequate or unreadable."""
     label: str | None = None
     """What a manifest or its folder declares it to be."""
+    group: str = ""
+    """Hashes of its patient and slide, if a manifest names them."""
     size: tuple[int, ...] = ()
     mpp: float | None = None
     squamous_cells: int = 0

@@ -1,6 +1,6 @@
 """Intervals and paired tests that respect groups."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,23 @@ def bootstrap(statistic: Callable[[np.ndarray], np.ndarray], groups: Sequence[st
     if defined.any():
         intervals[defined] = np.nanpercentile(values[:, defined], [2.5, 97.5], axis=0).T
     return intervals
+
+
+def with_intervals(
+    measure: Callable[[np.ndarray], dict[str, float]], groups: Sequence[str], shares: Mapping[str, np.ndarray] = {}
+) -> dict[str, Any]:
+    """The values, and under `intervals` theirs. `shares` has the hits of each value that is a plain share."""
+    values = measure(np.ones(len(groups)))
+    resampled = bootstrap(lambda weights: np.array(list(measure(weights).values())), groups)
+    intervals = {name: if_defined(ends) for name, ends in zip(values, resampled, strict=True)}
+    intervals |= {name: widened(intervals[name], hits.sum(), len(hits)) for name, hits in shares.items()}
+    return {name: _defined(value) for name, value in values.items()} | {"intervals": intervals}
+
+
+def widened(resampled: list[float] | None, successes: int, trials: int) -> list[float] | None:
+    """To at least the exact interval, since resampling no errors would claim that there are none."""
+    low, high = exact_share(successes, trials)
+    return resampled and [min(low, resampled[0]), max(high, resampled[1])]
 
 
 def paired_differences(first: Measure, second: Measure, groups: Sequence[str]) -> dict[str, dict[str, Any]]:

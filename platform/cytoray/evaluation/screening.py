@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from cytoray.data.samples import ABNORMAL, NORMAL, Sample
-from cytoray.evaluation.intervals import bootstrap, exact_share, if_defined
+from cytoray.evaluation.intervals import bootstrap, if_defined, widened
 from cytoray.evaluation.matching import overlaps
 
 MOST_LESION = 0.05
@@ -185,9 +185,7 @@ class Screening:
         if abnormal_groups < 2:  # Lesions from a single group say nothing about the spread between groups.
             intervals |= dict.fromkeys(("score", "auc", "auc_darkness", "sensitivity", "iou"))
         for metric, right, wrong in (("sensitivity", "tp", "fn"), ("specificity", "tn", "fp")):
-            if ends := intervals[metric]:
-                low, high = exact_share(counts[right], counts[right] + counts[wrong])
-                intervals[metric] = [min(low, ends[0]), max(high, ends[1])]
+            intervals[metric] = widened(intervals[metric], counts[right], counts[right] + counts[wrong])
         return {
             **{"images": len(groups), "groups": len(set(groups)), "abnormal_groups": abnormal_groups},
             **{"abnormal": int(units.abnormal.sum()), "normal": int((~units.abnormal).sum()), **counts},

@@ -1,5 +1,7 @@
 """Joining the detections on an image's tiles."""
 
+import dataclasses
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -12,15 +14,17 @@ from cytoray.evaluation.matching import overlaps
 _SAME_CELL = 0.5
 
 
-def merge_tiles(found: Sequence[Detections], tiling: Tiling, size: tuple[int, int]) -> Detections:
+def merge_tiles(found: Sequence[Detections], tiling: Tiling, size: tuple[int, int], divide: bool = True) -> Detections:
     """From one result per tile of `tiling.origins(size)` to one for the image, in its own pixels, best first.
 
     A tile answers for the centres up to the middle of its overlaps, where it sees cells whole, and a little
-    beyond, so that none falls between two tiles. What two tiles then both report is kept once.
+    beyond, so that none falls between two tiles. What two tiles then both report is kept once. Without
+    `divide`, a tile answers for all that it shows.
     """
     xs, ys = tiling.starts(size)
     width, height = tiling.scaled(size)
-    across, down = _spans(xs, tiling.width, width, tiling.overlap), _spans(ys, tiling.height, height, tiling.overlap)
+    slack = tiling.overlap / 8 if divide else math.inf
+    across, down = _spans(xs, tiling.width, width, slack), _spans(ys, tiling.height, height, slack)
     tiles = {}
     for (column, row), detections in zip(np.ndindex(len(xs), len(ys)), found, strict=True):
         corner = np.array([xs[column], ys[row]] * 2, np.float32)
@@ -28,17 +32,19 @@ def merge_tiles(found: Sequence[Detections], tiling: Tiling, size: tuple[int, in
         centres = (boxes[:, :2] + boxes[:, 2:]) / 2
         low, high = zip(across[column], down[row], strict=True)
         own = ((centres >= low) & (centres <= high) & (boxes[:, 2:] - boxes[:, :2] >= 1)).all(1)
-        tiles[column, row] = Detections(boxes[own], detections.probabilities[own])
-    kept = [(tile, ~_outdone(place, tiles)) for place, tile in tiles.items()]
-    boxes = np.concatenate([tile.boxes[keep] for tile, keep in kept]) / tiling.factors(size)
-    probabilities = np.concatenate([tile.probabilities[keep] for tile, keep in kept])
-    order = np.argsort(-probabilities.sum(1), kind="stable")
-    return Detections(boxes[order].clip(0, np.array(size * 2, np.float32)), probabilities[order])
+        tiles[column, row] = dataclasses.replace(detections, boxes=boxes)[own]
+    kept = [tile[~_outdone(place, tiles)] for place, tile in tiles.items()]
+    boxes = np.concatenate([tile.boxes for tile in kept]) / tiling.factors(size)
+    probabilities = np.concatenate([tile.probabilities for tile in kept])
+    measures = [tile.measures for tile in kept if tile.measures is not None]
+    joined = Detections(
+        boxes.clip(0, np.array(size * 2, np.float32)), probabilities, np.concatenate(measures) if measures else None
+    )
+    return joined[np.argsort(-probabilities.sum(1), kind="stable")]
 
 
-def _spans(starts: list[int], tile: int, length: int, overlap: int) -> list[tuple[float, float]]:
+def _spans(starts: list[int], tile: int, length: int, slack: float) -> list[tuple[float, float]]:
     seams = [(start + tile + following) / 2 for start, following in pairwise(starts)]
-    slack = overlap / 8
     return [(low - slack, high + slack) for low, high in zip([0, *seams], [*seams, length], strict=True)]
 
 

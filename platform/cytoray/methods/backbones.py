@@ -50,20 +50,21 @@ class Encoder(nn.Module):
         self.width: int = getattr(self.body, "head_hidden_size", self.body.num_features)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.body(self._standardised(images))
+        return self.body(standardised(images, self.body))
 
     def places(self, images: Tensor, layer: int, side: int) -> Tensor:
         """One layer's map, (batch, width, rows, columns), with each place averaged over a square of that side."""
         options = {"indices": [layer], "intermediates_only": True, "stop_early": True}
-        (features,) = self.body.forward_intermediates(self._standardised(images), **options)
+        (features,) = self.body.forward_intermediates(standardised(images, self.body), **options)
         return functional.avg_pool2d(features, side, 1, side // 2, count_include_pad=False) if side > 1 else features
 
-    def _standardised(self, images: Tensor) -> Tensor:
-        mean, deviation = (
-            torch.stack([images.new_full((1, 1), value) for value in self.body.pretrained_cfg[key]])
-            for key in ("mean", "std")
-        )
-        return ((images - mean) / deviation).contiguous(memory_format=torch.channels_last)
+
+def standardised(images: Tensor, body: Any) -> Tensor:
+    """As the timm model's weights expect them."""
+    mean, deviation = (
+        torch.stack([images.new_full((1, 1), value) for value in body.pretrained_cfg[key]]) for key in ("mean", "std")
+    )
+    return ((images - mean) / deviation).contiguous(memory_format=torch.channels_last)
 
 
 class Pyramid(nn.Module):

@@ -1,13 +1,15 @@
 """What the platform needs to know about a method."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 import torch
 
 from cytoray.data.samples import Dataset
 from cytoray.data.tiling import Tiling
+from cytoray.data.training_tiles import TrainingTiles, Writer, build_tiles, write_here
+from cytoray.evaluation.grading import GradingSettings
 from cytoray.methods.kind import Kind, Predictor
 from cytoray.recipes import Count
 from cytoray.training.feed import Feed
@@ -29,6 +31,15 @@ class Recipe:
     def check(self) -> None:
         """Raises UserError if settings contradict one another."""
 
+    def grading_settings(self) -> GradingSettings:
+        return GradingSettings()
+
+
+class StageData(NamedTuple):
+    dataset: Dataset
+    tiling: Tiling
+    masks: bool = False
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -45,6 +56,18 @@ class Plan:
     """For `metrics.json`."""
     files: dict[str, bytes] = field(default_factory=dict)
     """Written beside the report."""
+    data: Mapping[str, StageData] = field(default_factory=dict)
+    """For the stages that name other tiles than the job's own."""
+    assess: Callable[[Weights, torch.device], dict[str, Any]] | None = None
+    """More for `metrics.json`, which the workers measure together once the model is final."""
+
+    def cut(self, dataset: Dataset, root: str, write: Writer = write_here) -> TrainingTiles:
+        others = {
+            name: build_tiles(own, tiling, root, write, masks) for name, (own, tiling, masks) in self.data.items()
+        }
+        if self.stages and all(stage.data for stage in self.stages):
+            dataset = replace(dataset, samples=[*dataset.part("val"), *dataset.part("test")])
+        return replace(build_tiles(dataset, self.tiling, root, write), others=others)
 
     @property
     def batch_size(self) -> int:
@@ -94,3 +117,5 @@ class Method:
     """More for `metrics.json`, and files, from the recipe and the results on validation and test together."""
     audit: Callable[[dict[str, Any], Sequence[StageResult], Dataset], Audit | None] | None = None
     """Of the training cells, from the network, the stages and the data."""
+    segments: bool = False
+    """Whether it has a use for `--masks`."""

@@ -1,13 +1,18 @@
 """Models that find cells."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_type_hints
 
+import numpy as np
+
 from cytoray.data.coverage import keep_marked, thin_empty_tiles
+from cytoray.data.tiling import Tiling
 from cytoray.evaluation.detection import LOWEST_SCORE, Detections, Evaluation
+from cytoray.evaluation.findings import Findings, entropy
 from cytoray.evaluation.predictions import Prediction, predictions
 from cytoray.evaluation.windows import merge_tiles
-from cytoray.methods.kind import Kind, Outputs
+from cytoray.methods.kind import Locating, Outputs
 from cytoray.recipes import Amount, Share
 
 
@@ -19,7 +24,7 @@ class OperatingPoint:
     most_false_per_image: Amount = 10
 
 
-class Detection(Kind[Detections]):
+class Detection(Locating[Detections]):
     """The outputs are boxes and class probabilities."""
 
     columns, flags = get_type_hints(Prediction), "cells"
@@ -39,6 +44,14 @@ class Detection(Kind[Detections]):
             f"asked for within {wanted.most_false_per_image:g} false alarms per image."
         )
         return threshold, [shortfall] * bool(reached < wanted.sensitivity)
+
+    def spots(self, found: Detections, tiling: Tiling) -> Detections:
+        return found
+
+    def findings(self, joined: Detections, classes: Sequence[str], threshold: float) -> Findings:
+        each, scores = joined.probabilities, joined.probabilities.sum(1)
+        doubt = entropy(np.column_stack([each, 1 - scores]))
+        return Findings(tuple(classes), joined.boxes, each.argmax(1), scores, scores >= threshold, doubt, each)
 
 
 DETECTION = Detection()

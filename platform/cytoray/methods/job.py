@@ -8,7 +8,7 @@ from typing import Any
 
 from cytoray.data.samples import Dataset, Sample, Split
 from cytoray.evaluation.intervals import Measure
-from cytoray.methods import get_method
+from cytoray.methods import folder_of, get_method
 from cytoray.methods.base import Method, Plan, Recipe
 from cytoray.methods.kind import Judged, Kind
 from cytoray.training import collectives
@@ -31,6 +31,7 @@ class Trained:
     """Files that together hold the whole model."""
     seconds_per_image: float
     """Of scoring those images."""
+    assessed: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Job:
     def of(cls, method: Method, recipe: Recipe, plan: Plan, dataset: Dataset, seed: int, root: str) -> "Job":
         """Fetches the starting weights, so that workers need no connection to a model hub."""
         start = store_weights(method.starting_weights(recipe, seed), f"{root}/weights")
-        source = source_hash(_PACKAGE / folder for folder in (*_SHARED_SOURCE, f"methods/{method.name}"))
+        source = source_hash(_PACKAGE / folder for folder in (*_SHARED_SOURCE, f"methods/{folder_of(method.name)}"))
         held_out: dict[Split, list[Sample]] = {"val": dataset.part("val"), "test": dataset.part("test")}
         return cls(method.name, recipe, plan, held_out, seed, start, source, f"{root}/stages")
 
@@ -75,11 +76,12 @@ class Job:
         started = time.perf_counter()
         with autocast(feed.device, precision), feed.memo.frozen_at(weights[-2] if len(weights) > 1 else None):
             found = {
-                split: method.kind.score_split(predictor, feed, split, part) for split, part in self.held_out.items()
+                split: self.kind.score_split(predictor, feed, split, part) for split, part in self.held_out.items()
             }
-        return Trained(
-            stages, precision, found, weights, (time.perf_counter() - started) / sum(map(len, found.values()))
-        )
+            seconds = (time.perf_counter() - started) / sum(map(len, found.values()))
+            assess = self.plan.assess if "test" in self.held_out else None
+            assessed = assess(read_weights(*weights), feed.device) if assess else {}
+        return Trained(stages, precision, found, weights, seconds, assessed)
 
     def judge(self, trained: Trained, *splits: Split) -> Judged:
         samples, found = (

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, Protocol, Self
 
@@ -14,10 +14,24 @@ from torch import Tensor
 
 from cytoray.data.samples import Dataset, Sample, Split
 from cytoray.data.tiling import Tiling
+from cytoray.evaluation.detection import Detections
+from cytoray.evaluation.findings import Findings
+from cytoray.evaluation.windows import merge_tiles
 from cytoray.training import collectives
 from cytoray.training.feed import Batch, Feed, split_batch
 
 Outputs = tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Graph:
+    """One of a model's networks, from uint8 images of one shape."""
+
+    run: Callable[[Tensor], Outputs]
+    shape: tuple[int, int]
+    """Height and width."""
+    outputs: dict[str, str]
+    """The meaning of each, by its name."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +42,8 @@ class Predictor:
     """All that the layers which a last stage leaves frozen make of them."""
     decide: Callable[[Batch], Outputs]
     survey_settings: Any
+    graphs: Mapping[str, Graph] = field(default_factory=dict)
+    """If it is several networks with other code between them: each of those, to be exported."""
 
     def __call__(self, pixels: Tensor) -> Outputs:
         return self.decide(self.survey(pixels))
@@ -117,12 +133,33 @@ class Kind[Found](ABC):
                 yield from tiling.cut(image)
 
         stream, waiting = tiles(), list[Found]()
-        while batch := list(islice(stream, _batch_size(device, tiling))):
+        while batch := list(islice(stream, batch_size(device, tiling))):
             with torch.no_grad():
                 waiting += self.on_host(predict(torch.from_numpy(np.stack(batch)).to(device)))
             while sizes and len(waiting) >= (count := len(tiling.origins(sizes[0]))):
                 yield self.merge(waiting[:count], tiling, sizes.pop(0))
                 del waiting[:count]
+
+
+class Locating[Found](Kind[Found]):
+    """A kind that says where in an image it found something, and so can screen slides."""
+
+    def finding_classes(self, classes: tuple[str, ...]) -> tuple[str, ...]:
+        return classes
+
+    def normal_classes(self) -> tuple[str, ...]:
+        """Of its findings."""
+        return ()
+
+    @abstractmethod
+    def spots(self, found: Found, tiling: Tiling) -> Detections:
+        """All that screening keeps of a tile, in the tile's pixels."""
+
+    def join(self, spots: Sequence[Detections], tiling: Tiling, size: tuple[int, int]) -> Detections:
+        return merge_tiles(spots, tiling, size)
+
+    @abstractmethod
+    def findings(self, joined: Detections, classes: Sequence[str], threshold: float) -> Findings: ...
 
 
 def surveyed(
@@ -137,12 +174,12 @@ def surveyed(
         for chunk in feed.chunks(split):
             rows = only(chunk) if only else slice(None)
             if len((chosen := {name: values[rows] for name, values in chunk.items()})["image"]):
-                yield from split_batch(chosen, _batch_size(feed.device, feed.store.tiling))
+                yield from split_batch(chosen, batch_size(feed.device, feed.store.tiling))
 
     return feed.memo.through(survey, batches(), [split, predictor.survey_settings])
 
 
-def _batch_size(device: torch.device, tiling: Tiling) -> int:
+def batch_size(device: torch.device, tiling: Tiling) -> int:
     """On a CPU, few enough that their activations stay in the cache."""
     fitting = max(1, 2**17 // (tiling.width * tiling.height))
     return 16 * fitting if device.type == "cuda" else fitting

@@ -1,7 +1,7 @@
 """Models that learn what normal tiles look like, and score how far a tile is from that."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_type_hints
 
 import numpy as np
@@ -13,8 +13,11 @@ from cytoray.data.tables import fold
 from cytoray.data.tiling import Tiling
 from cytoray.data.training_tiles import PADDING
 from cytoray.errors import UserError, counted
+from cytoray.evaluation.detection import Detections
+from cytoray.evaluation.findings import Findings
 from cytoray.evaluation.screening import MOST_LESION, ImageScore, Screening, TileScores, choose_threshold
-from cytoray.methods.kind import Kind, Outputs
+from cytoray.evaluation.windows import merge_tiles
+from cytoray.methods.kind import Locating, Outputs
 from cytoray.recipes import Share
 from cytoray.slides.glass import DIMMEST_GLASS
 from cytoray.training.feed import Batch
@@ -65,7 +68,7 @@ def is_normal(tiles: Batch) -> Tensor:
     return ~centred.any(1) & ((extents.clamp(min=0).prod(2) * real).sum(1) < MOST_LESION * limit.prod())
 
 
-class OneClass(Kind[TileScores]):
+class OneClass(Locating[TileScores]):
     """The outputs are each tile's score, heat map, pooled features, stained share and darkest nucleus."""
 
     columns, flags = get_type_hints(ImageScore), "images"
@@ -126,6 +129,23 @@ class OneClass(Kind[TileScores]):
         return [
             ImageScore._make((ABNORMAL if score >= threshold else NORMAL, round(score, 6), *box, score >= threshold))
         ]
+
+    def finding_classes(self, classes: tuple[str, ...]) -> tuple[str, ...]:
+        return (ABNORMAL,)
+
+    def spots(self, found: TileScores, tiling: Tiling) -> Detections:
+        """Its hottest, unless it is glass."""
+        placed = replace(found, places=np.array([[0, 0, tiling.width, tiling.height]]))
+        return Detections(placed.box(0)[None], found.scores[:, None])[found.occupied]
+
+    def join(self, spots: Sequence[Detections], tiling: Tiling, size: tuple[int, int]) -> Detections:
+        """A tile has one spot, so its neighbour cannot be left to report what they both show."""
+        return merge_tiles(spots, tiling, size, divide=False)
+
+    def findings(self, joined: Detections, classes: Sequence[str], threshold: float) -> Findings:
+        scores = joined.probabilities[:, 0]
+        labels = np.zeros(len(scores), int)
+        return Findings((ABNORMAL,), joined.boxes, labels, scores, scores >= threshold, -abs(scores - threshold))
 
 
 ONE_CLASS = OneClass()

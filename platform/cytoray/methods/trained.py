@@ -2,9 +2,12 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+import safetensors.torch
+import torch
 from PIL import Image
 
 from cytoray import storage
@@ -12,12 +15,13 @@ from cytoray.data.pixels import read_sample
 from cytoray.data.samples import Sample
 from cytoray.data.tiling import Tiling
 from cytoray.errors import UserError
+from cytoray.evaluation.grading import Grading
 from cytoray.methods import get_method
+from cytoray.methods.kind import Outputs, Predictor
 from cytoray.recipes import restore
 from cytoray.slides.images import MAX_PIXELS, read_ahead
 from cytoray.slides.scale import check_mpp
 from cytoray.training.hardware import Precision, autocast, fastest_precision, local_device
-from cytoray.training.stages import read_weights
 
 FORMAT = 1
 CARD, WEIGHTS = "card.json", "weights.safetensors"
@@ -38,6 +42,7 @@ class Card:
     trained_on: tuple[str, ...]
     """Hashed ids of the training images, patients and slides."""
     validated_on: tuple[str, ...]
+    grading: Grading = field(default_factory=Grading)
 
     @classmethod
     def read(cls, folder: str) -> "Card":
@@ -53,11 +58,32 @@ class TrainedModel:
     def __init__(self, folder: str) -> None:
         self.card = Card.read(folder)
         self.kind = get_method(self.card.method).kind.of(self.card.network)
-        self._device = local_device()
-        self._precision: Precision = "fp32" if self.card.precision == "fp32" else fastest_precision(self._device)
-        self._predict = get_method(self.card.method).load(
-            self.card.network, read_weights(f"{folder}/{WEIGHTS}"), self._device
-        )
+        self._weights = storage.read_bytes(f"{folder}/{WEIGHTS}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Each worker that it is sent to builds the network on its own device."""
+        return {name: value for name, value in vars(self).items() if name not in ("predictor", "device")}
+
+    @cached_property
+    def device(self) -> torch.device:
+        return local_device()
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return get_method(self.card.method).load(self.card.network, safetensors.torch.load(self._weights), self.device)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return storage.digest([self.card, storage.digest(self._weights)])
+
+    @torch.no_grad()
+    def predict(self, tiles: torch.Tensor) -> Outputs:
+        with autocast(self.device, "fp32" if self.card.precision == "fp32" else fastest_precision(self.device)):
+            return self.predictor(tiles.to(self.device))
+
+    def tiling(self, mpp: float | None) -> Tiling:
+        """For images of this scale."""
+        return dataclasses.replace(self.card.tiling, scale=self.card.tiling.scale * self.zoom(mpp))
 
     def zoom(self, mpp: float | None) -> float:
         """How much larger images of this scale must be made to match the model's source images."""
@@ -76,13 +102,7 @@ class TrainedModel:
         return self._score((self.checked(image, mpp) for image in images), mpp)
 
     def _score(self, images: Iterable[Image.Image], mpp: float | None) -> Iterator[Any]:
-        tiling = dataclasses.replace(self.card.tiling, scale=self.card.tiling.scale * self.zoom(mpp))
-
-        def predict(pixels: Any) -> Any:
-            with autocast(self._device, self._precision):
-                return self._predict(pixels)
-
-        return self.kind.score_images(predict, images, tiling, self._device)
+        return self.kind.score_images(self.predict, images, self.tiling(mpp), self.device)
 
     def score_samples(self, samples: Iterable[Sample], mpp: float | None) -> Iterator[Any]:
         score = self._score if self.card.tiling.largest else self.score  # What is annotated as a cell is one.

@@ -14,7 +14,7 @@ from cytoray.reports import figures
 _SIDE, _MOST_EMBEDDED, _SHOWN = 160, 1500, 12
 
 
-def charts(judged: Classification, threshold: float, caption: str) -> dict[str, bytes]:
+def charts(judged: Classification, threshold: float, caption: str, embed: bool = True) -> dict[str, bytes]:
     drawn = {}
     for level in judged.taxonomy.levels:
         names, title = judged.taxonomy.names(level), f"Answers against labels, {level} level"
@@ -24,7 +24,7 @@ def charts(judged: Classification, threshold: float, caption: str) -> dict[str, 
     if judged.abnormality is not None and judged.abnormal.any() and not judged.abnormal.all():
         drawn["roc"] = figures.roc({"Abnormal cells": (judged.abnormal, judged.abnormality)}, threshold, caption)
     drawn["calibration"] = _calibration(judged, caption)
-    return drawn | (_embeddings(judged, caption) if len(judged.rows) > 5 else {})
+    return drawn | (_embeddings(judged, caption) if embed and len(judged.rows) > 5 else {})
 
 
 def worst_errors(judged: Classification, synthetic: bool) -> dict[str, bytes]:

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader
 
 from cytoray.evaluation.classification import Classification
 from cytoray.evaluation.detection import Evaluation
+from cytoray.evaluation.profiling import Profiling
 from cytoray.evaluation.screening import Screening
 from cytoray.methods.kind import Judged
 from cytoray.reports import classification, figures, pictures, screening, wording
@@ -30,6 +31,10 @@ def report_files(
         template, pictured = "classification.html", "error"
         charts = classification.charts(evaluation, threshold, caption)
         shown = classification.worst_errors(evaluation, synthetic)
+    elif isinstance(evaluation, Profiling):
+        template, pictured = "profiling.html", "nuclei"
+        charts = classification.charts(evaluation.cells, threshold, caption, embed=False)
+        shown = pictures.nuclei_found(evaluation, threshold, synthetic)
     else:
         assert isinstance(evaluation, Evaluation)
         template, pictured, curves = "detection.html", "detections", {"loss": "Sum of all losses"}

@@ -16,6 +16,9 @@ METRIC_NAMES = {
     "auc": "AUC",
     "auc_any": "AUC, any lesion",
     "auc_darkness": "AUC of darkness alone",
+    "ap_abnormal": "AP, abnormal cells",
+    "nuclei_found": "Nuclei found",
+    "abnormal_found": "Abnormal nuclei found",
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
     "binary_accuracy": "Normal or abnormal",
@@ -26,7 +29,13 @@ METRIC_NAMES = {
     "precision": "Precision",
     "f1": "F1",
     "false_per_image": "False alarms per image",
+    "dice_nucleus": "Dice, nucleus",
+    "dice_cytoplasm": "Dice, cytoplasm",
+    "pixel_accuracy": "Pixel accuracy",
+    "mean_pixel_accuracy": "Mean pixel accuracy",
+    "mean_iou": "Mean IoU",
 }
+GRADED = {"val": "Grades on the slides that they were fitted to, which flatter", "test": "Grades on unseen slides"}
 DOWNSTREAM = {
     "kde": "KDE",
     "ocsvm": "OC-SVM",
@@ -67,6 +76,8 @@ def metrics_in(summary: Mapping[str, Any]) -> dict[str, str]:
 
 
 def cases(summary: Mapping[str, Any]) -> str:
+    if "mean_iou" in summary:
+        return f"{summary['images']:,} images in {summary['groups']:,} groups"
     if "cells" not in summary:
         return (
             f"{summary['abnormal']:,} abnormal and {summary['normal']:,} normal tiles in {summary['groups']:,} groups"
@@ -88,6 +99,37 @@ def _groups(summary: Mapping[str, Any]) -> int:
 def result_lines(title: str, summary: Mapping[str, Any], synthetic: bool) -> list[str]:
     figures = [f"  {name:<24}{with_interval(summary, metric)}" for metric, name in metrics_in(summary).items()]
     return [SYNTHETIC] * synthetic + [f"{title}: {cases(summary)}, with 95 % intervals", *figures]
+
+
+def training_lines(metrics: Mapping[str, Any]) -> list[str]:
+    lines = result_lines("Test", metrics["test"], metrics["synthetic"])
+    if masks := metrics.get("segmentation"):
+        lines += result_lines("Segmentation on test", masks["test"], masks["synthetic"] and not metrics["synthetic"])
+    return lines + grade_lines(metrics.get("grades", {}))
+
+
+def grade_lines(grades: Mapping[str, Any]) -> list[str]:
+    lines = []
+    for split, title in GRADED.items():
+        if summary := grades.get(split):
+            lines.append(f"{title}: {summary['slides']:,} slides in {summary['groups']:,} groups, with 95 % intervals")
+            for name, row in summary["cut_offs"].items():
+                figures = ", ".join(f"{text} {with_interval(row, metric)}" for metric, text in metrics_in(row).items())
+                lines.append(f"  {name:<9}{row['positive']:,} positive, {row['negative']:,} negative: {figures}")
+    return lines
+
+
+def grade_notes(summary: Mapping[str, Any]) -> list[str]:
+    notes = [
+        f"{counts['slides']:,} {status} slides, {counts['abnormal']:,} of them abnormal, are in no figure on grades."
+        for status in ("inadequate", "unreadable")
+        if (counts := summary[status])["slides"]
+    ]
+    unfitted = [name for name, row in summary["cut_offs"].items() if row["threshold"] is None]
+    remedy = "Train with --slides that has adequate slides on both sides of each."
+    return notes + [f"No threshold is fitted for {', '.join(unfitted) or 'any cut-off'}. {remedy}"] * (
+        bool(unfitted) or not summary["slides"]
+    )
 
 
 def metric_name(metric: str) -> str:

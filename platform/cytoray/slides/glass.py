@@ -21,12 +21,12 @@ def examine(pixels: np.ndarray, mpp: float) -> Finding:
     """Works at 1 µm per pixel, where the smallest nucleus still covers twenty."""
     size = tuple(max(1, round(side * mpp)) for side in pixels.shape[1::-1])
     small = np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BOX, reducing_gap=1))  # type: ignore[arg-type]
+    if is_glass(small):
+        return "glass"
     channels = np.ascontiguousarray(small.transpose(2, 0, 1), np.float32)
     glass = glass_colour(small).clip(DIMMEST_GLASS).astype(np.float32)
     density = glass[:, None, None] - channels
     stained = density.max(0) > _STAINED
-    if not _holds_object(stained):
-        return "glass"
     brightness = channels.mean(0)
     ink = _ink(brightness, float(glass.mean()))
     rims = _rims(stained & (np.ptp(density, axis=0) < _GREY))
@@ -34,6 +34,12 @@ def examine(pixels: np.ndarray, mpp: float) -> Finding:
         return "pen" if ink.any() else "bubble"
     detail = np.abs(brightness - ndimage.gaussian_filter(brightness, 1.5))
     return "cells" if (rest & (detail > _SHARP * _range(brightness, _SHARP_OVER).clip(_STAINED))).any() else "blur"
+
+
+def is_glass(small: np.ndarray) -> bool:
+    """At 1 µm per pixel."""
+    red, green, blue = np.moveaxis(small < glass_colour(small).clip(DIMMEST_GLASS) - _STAINED, 2, 0)
+    return not _holds_object(red | green | blue)
 
 
 def glass_colour(pixels: np.ndarray) -> np.ndarray:

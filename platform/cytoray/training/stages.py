@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from cytoray import storage
+from cytoray.data.training_tiles import TrainingTiles
 from cytoray.training import collectives
 from cytoray.training.feed import Feed
 from cytoray.training.hardware import autocast
@@ -19,6 +20,8 @@ from cytoray.training.loop import Outcome, fit
 from cytoray.training.task import Progress, Reporter, Runtime, Schedule, Task
 
 FORMAT = 1
+START = "start."
+"""Weights under this prefix only start a stage, and are no part of the model."""
 Weights = dict[str, Tensor]
 
 
@@ -32,6 +35,10 @@ class Stage:
     """Makes the task from the settings and the weights of the stage before."""
     adds: bool = False
     """It leaves the weights of the stage before as they are, and so stores only its own."""
+    data: str = ""
+    """The name of its tiles, if they are not the job's own."""
+    prefix: str = ""
+    """Of the names of its weights, in a model of several networks."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,8 @@ class Computation:
     name: str
     settings: Any
     compute: Callable[[Any, Weights, Feed], tuple[Weights, dict[str, float]]]
+    data: str = ""
+    prefix: str = ""
     schedule = None
     adds = True
 
@@ -63,6 +72,14 @@ def read_weights(*uris: str) -> Weights:
     return {name: value for uri in uris for name, value in safetensors.torch.load(storage.read_bytes(uri)).items()}
 
 
+def under(prefix: str, weights: Mapping[str, Tensor]) -> Weights:
+    return {name.removeprefix(prefix): value for name, value in weights.items() if name.startswith(prefix)}
+
+
+def prefixed(prefix: str, weights: Mapping[str, Tensor]) -> Weights:
+    return {prefix + name: value for name, value in weights.items()}
+
+
 def store_weights(weights: Mapping[str, Tensor], root: str) -> str:
     """Puts starting weights where every worker finds them, under a hash of their values."""
     content = pack_weights(weights)
@@ -79,12 +96,14 @@ def source_hash(folders: Iterable[Path]) -> str:
 
 
 def stage_keys(
-    stages: Sequence[Stage | Computation], data: str, start: str, source: str, runtime: Runtime
+    stages: Sequence[Stage | Computation], store: TrainingTiles, start: str, source: str, runtime: Runtime
 ) -> list[str]:
     """Each key covers the one before. The number of workers is left out on purpose."""
-    keys = [storage.digest([FORMAT, data, start.rpartition("/")[2], source, runtime.seed, runtime.precision])]
+    keys = [storage.digest([FORMAT, start.rpartition("/")[2], source, runtime.seed, runtime.precision])]
     for stage in stages:
-        keys.append(storage.digest([keys[-1], stage.name, stage.schedule, stage.settings]))
+        keys.append(
+            storage.digest([keys[-1], stage.name, store.of(stage.data).fingerprint, stage.schedule, stage.settings])
+        )
     return keys[1:]
 
 
@@ -99,14 +118,15 @@ def run_stages(
 ) -> list[StageResult]:
     """Trains the stages that `root` does not hold yet. Every worker calls this."""
     results: list[StageResult] = []
-    for stage, key in zip(stages, stage_keys(stages, feed.store.fingerprint, start, source, runtime), strict=True):
+    for stage, key in zip(stages, stage_keys(stages, feed.store, start, source, runtime), strict=True):
         folder = f"{root}/{stage.name}-{key}"
         reused = collectives.gathered(storage.exists(f"{folder}/stage.json"))[0]
         before = results[-1].weights if results else (start,)
         if not reused:
             torch.manual_seed(runtime.seed)
             given = read_weights(*before)
-            state, outcome = _run(stage, given, before[-1], feed, runtime, report)
+            state, outcome = _run(stage, given, before[-1], feed.of(feed.store.of(stage.data)), runtime, report)
+            state = prefixed(stage.prefix, state)
             if collectives.rank() == 0:
                 _publish(folder, {name: state[name] for name in state if not stage.adds or name not in given}, outcome)
             collectives.gathered(None)

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 
 from cytoray import storage
 from cytoray.data.samples import Dataset
-from cytoray.data.tiling import Tiling
 from cytoray.data.training_tiles import TrainingTiles
 from cytoray.errors import UserError
-from cytoray.methods.base import Method, Recipe
+from cytoray.methods.base import Method, Plan, Recipe
 from cytoray.methods.job import Job, Trained
 from cytoray.recipes import override
 from cytoray.training.feed import Feed
@@ -41,8 +40,8 @@ class TrialWork:
     def stages(self) -> dict[str, str]:
         """By each stage's name, a key that two trials share just if they would train the same thing."""
         job = self.job
-        place = storage.digest([job.root, job.recipe.precision, self.store.fingerprint])
-        keys = stage_keys(job.plan.stages, place, job.start, job.source, Runtime(job.seed))
+        place = storage.digest([job.root, job.recipe.precision, job.source])
+        keys = stage_keys(job.plan.stages, self.store, job.start, place, Runtime(job.seed))
         return {stage.name: key for stage, key in zip(job.plan.stages, keys, strict=True)}
 
 
@@ -70,11 +69,11 @@ class Planner:
     dataset: Dataset
     seed: int
     root: str
-    cut: Callable[[Tiling], TrainingTiles]
+    cut: Callable[[Plan], TrainingTiles]
     apart: str | None = None
     """If set, each trial keeps its stages in a folder of its own below this, and so reuses none."""
     _jobs: dict[str, Job] = field(default_factory=dict)
-    _stores: dict[Tiling, TrainingTiles] = field(default_factory=dict)
+    _stores: dict[str, TrainingTiles] = field(default_factory=dict)
 
     def recipe(self, values: Values) -> Recipe:
         return override(self.base, values)
@@ -108,9 +107,10 @@ class Planner:
                 )
 
     def store(self, job: Job) -> TrainingTiles:
-        if job.plan.tiling not in self._stores:
-            self._stores[job.plan.tiling] = self.cut(job.plan.tiling)
-        return self._stores[job.plan.tiling]
+        others = [(data.tiling, data.dataset.fingerprint()) for data in job.plan.data.values()]
+        if (key := storage.digest([job.plan.tiling, others])) not in self._stores:
+            self._stores[key] = self.cut(job.plan)
+        return self._stores[key]
 
     def work(self, job: Job) -> TrialWork:
         """A trial is never given the test split."""

@@ -9,6 +9,7 @@ from cytoray.methods import get_method
 from cytoray.methods.trained import Card, TrainedModel
 
 _FEWEST_GROUPS = 2
+_SAME = 1e-4  # One model scores a little differently in batches of another size.
 
 
 def challenge(holder: TrainedModel, card: Card, dataset: Dataset, found: Sequence[Any]) -> tuple[bool, str]:
@@ -34,4 +35,9 @@ def challenge(holder: TrainedModel, card: Card, dataset: Dataset, found: Sequenc
         each.judge(fair, card.classes, results).overall(card.threshold)["score"]
         for each, results in ((kind, [by_name[sample.name] for sample in fair]), (holder.kind, theirs))
     )
-    return new > old, f"the new version scores {new:.3f} against {old:.3f} on {len(fair)} validation images"
+    scores = f"the new version scores {new:.3f} against {old:.3f} on {len(fair)} validation images"
+    if new >= old - _SAME and card.grading.thresholds and card.grading != holder.card.grading:
+        return True, f"{scores}, and has newly fitted grades"
+    if holder.card.grading.thresholds and not card.grading.thresholds:
+        return False, f"it grades slides, and the new version was trained without --slides; {scores}"
+    return new > old, scores

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from cytoray.data.cells import find_cells
-from cytoray.data.dataset import Reading
+from cytoray.data.dataset import Reading, survey
 from cytoray.data.manifest import SUFFIXES
-from cytoray.data.samples import ABNORMAL, NORMAL, Dataset
+from cytoray.data.samples import Dataset
 from cytoray.data.tables import fold
 from cytoray.errors import UserError, suggest
 from cytoray.evaluation.classification import LEVELS, Classification, Level
@@ -46,7 +46,9 @@ def compare(
         if not isinstance(model.kind, Classifier):
             raise UserError(f"{uri} is no cell classifier. Use: cytoray evaluate {first} {data} --against {second}")
     with Display(quiet) as display:
-        dataset, judged = score_unseen(models, str(data), Reading(format, hierarchy, group_by, mpp), labels, display)
+        display.doing("Reading the data")
+        surveyed = survey(str(data), Reading(format, hierarchy, group_by, mpp))
+        dataset, judged = score_unseen(models, surveyed, mpp, labels, display)
     verdicts = [_of_model(each) for each in judged if isinstance(each, Classification)]
     verdicts += [_of_reader(str(second), dataset)] if is_reader else []
     levels = {}
@@ -76,7 +78,7 @@ def _of_model(judged: Classification) -> Verdicts:
 
 def _of_reader(table: str, dataset: Dataset) -> Verdicts:
     """A reader may answer at any level. Rows for cells that the model has seen are passed over."""
-    paths = [(entry.name, entry.middle, NORMAL if entry.normal else ABNORMAL) for entry in dataset.hierarchy.classes]
+    paths = [entry.grades for entry in dataset.hierarchy.classes]
     verdicts: Verdicts = {level: {} for level in LEVELS}
     for row, cells in find_cells(dataset.samples, table, ["label"]):
         entry = dataset.hierarchy.find(answer := row.text("label"))

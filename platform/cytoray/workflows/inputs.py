@@ -1,6 +1,8 @@
 """What training and tuning both do before either needs Ray."""
 
 import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,20 +10,33 @@ import torch
 
 from cytoray.cluster.connection import cluster_exists, connected
 from cytoray.cluster.workers import node_resources
+from cytoray.data.additions import absorb, open_addition
 from cytoray.data.cells import relabel
 from cytoray.data.dataset import Reading, open_dataset
-from cytoray.data.samples import Dataset
-from cytoray.data.splits import assign_splits, hold_out, ledger_of
+from cytoray.data.groups import identities_of, without_groups
+from cytoray.data.samples import SPLITS, Dataset
+from cytoray.data.splits import assign_splits, hold_out, ledger_of, remember_splits, train_only
 from cytoray.data.synthetic import ensure_smears
-from cytoray.errors import UserError
-from cytoray.methods.base import Plan
+from cytoray.errors import UserError, counted
+from cytoray.methods.base import Method, Plan
 from cytoray.methods.classification import only_for_classifiers
 from cytoray.methods.job import Job
-from cytoray.methods.kind import Kind
+from cytoray.methods.kind import Locating
 from cytoray.tracking import registry
+from cytoray.workflows.grading import slides_to_fit
 from cytoray.workflows.lineage import Parent, keep_unseen
 from cytoray.workflows.preparation import as_fields
 from cytoray.workflows.progress import Display
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What a job may be given beside its data."""
+
+    labels: str | Path | None = None
+    add: Sequence[str | Path] = ()
+    masks: str | Path | None = None
+    slides: str | Path | None = None
 
 
 def has_gpus(stack: contextlib.ExitStack) -> bool:
@@ -47,31 +62,73 @@ def check_workers(workers: int | None, plan: Plan) -> None:
 
 
 def split_data(
-    kind: Kind[Any],
+    method: Method,
     parent: Parent | None,
     data: str | Path | None,
     root: str,
     reading: Reading,
     held_out: str | None,
-    labels: str | Path | None,
+    extras: Extras,
     stack: contextlib.ExitStack,
     display: Display,
 ) -> Dataset:
     """Slides are split before they are cut, so that a mistake costs no time."""
-    only_for_classifiers(kind, labels=labels)
+    kind, ledger = method.kind, ledger_of(root, held_out)
+    only_for_classifiers(kind, labels=extras.labels)
+    if extras.masks is not None and not method.segments:
+        raise UserError("--masks is for slide-profile. Leave it out.")
+    if extras.slides is not None and not isinstance(kind, Locating):
+        raise UserError("--slides is for the models that screen slides, and not for cell classifiers. Leave it out.")
     display.doing("Drawing synthetic smears" if data is None else "Reading the data")
     dataset = open_dataset(ensure_smears(f"{root}/synthetic") if data is None else str(data), reading)
+    additions = [
+        open_addition(str(uri), dataset) for uri in ([extras.add] if isinstance(extras.add, str | Path) else extras.add)
+    ]
     kind.select(dataset)
     if held_out is not None:
         hold_out(dataset, held_out)
-    assign_splits(dataset, ledger_of(root, held_out), seen=parent.trained_on if parent else ())
+    assign_splits(dataset, ledger, seen=parent.trained_on if parent else ())
     if parent:
         keep_unseen(dataset, parent)
+    _add_to_training(dataset, additions, ledger)
+    masks = None if extras.masks is None else _split_masks(str(extras.masks), dataset, root, reading, ledger)
+    if extras.slides is not None:
+        others = [each for part in (*additions, masks) if part for each in part.part("train")]
+        dataset.slides = slides_to_fit(str(extras.slides), reading, dataset, others)
     dataset = as_fields(dataset, root, stack, display)
+    for added in additions:
+        dataset.samples += as_fields(added, root, stack, display, dataset.mpp).samples if added.samples else []
+    dataset.masks = masks and as_fields(masks, root, stack, display)
     kind.arrange(dataset)
-    if labels is not None:
-        relabel(dataset, str(labels))
+    if extras.labels is not None:
+        relabel(dataset, str(extras.labels))
     return dataset
+
+
+def _add_to_training(dataset: Dataset, additions: list[Dataset], ledger: str) -> None:
+    """Cells of an image that training has already go into that. `additions` keep the other images."""
+    training = dataset.part("train")
+    for added in additions:
+        left_out = train_only(added, ledger)
+        dataset.notes += counted("Added cells are not used on images of the validation and test groups", left_out)
+        dataset.notes.append(f"--add gives training {sum(added.class_counts().values()):,} labelled cells.")
+        absorb(training, added)
+        training += added.samples
+
+
+def _split_masks(uri: str, dataset: Dataset, root: str, reading: Reading, ledger: str) -> Dataset:
+    """Their own scale goes before --mpp, which is the cells'. No group is on two sides, here and there."""
+    uri = ensure_smears(f"{root}/synthetic") if uri == "synthetic" else uri
+    masks = open_dataset(uri, Reading(fix_leaks=reading.fix_leaks))
+    if masks.samples[0].mpp is None:
+        if reading.mpp is None:
+            raise UserError(f"--masks {uri} states no scale. Give it in a manifest's column mpp, or with --mpp.")
+        masks = open_dataset(uri, Reading(mpp=reading.mpp, fix_leaks=reading.fix_leaks))
+    assign_splits(masks, ledger, remember=False)
+    sides = {split: identities_of(each for each in dataset.samples if each.split != split) for split in SPLITS}
+    masks.samples = [each for split in SPLITS for each in without_groups(masks.part(split), sides[split])]
+    remember_splits(masks, ledger)
+    return masks
 
 
 def describe(dataset: Dataset, display: Display) -> None:

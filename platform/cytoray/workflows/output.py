@@ -26,9 +26,14 @@ def write_files(folder: str, files: Mapping[str, bytes]) -> None:
     """A label review takes hours of a pathologist's time, so one that was edited is first saved under another name."""
     for name, content in files.items():
         if name in ("review.csv", "cells.csv") and _is_edited(uri := f"{folder}/{name}"):
-            edited = storage.read_bytes(uri)
-            storage.write_bytes(f"{uri.removesuffix('.csv')}-edited-{storage.digest(edited)[:6]}.csv", edited)
+            keep_if_edited(uri, None)
         storage.write_bytes(f"{folder}/{name}", content)
+
+
+def keep_if_edited(table: str, written: str | None) -> None:
+    """`written` is the digest of the table as it was written."""
+    if storage.exists(table) and (digest := storage.digest(content := storage.read_bytes(table))) != written:
+        storage.write_bytes(f"{table.removesuffix('.csv')}-edited-{digest[:6]}.csv", content)
 
 
 def _is_edited(table: str) -> bool:

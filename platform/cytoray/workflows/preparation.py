@@ -90,15 +90,17 @@ def prepare(
         return result
 
 
-def as_fields(dataset: Dataset, root: str, stack: contextlib.ExitStack, display: Display) -> Dataset:
-    """The data set itself, or its tiles if it holds slides, regions or several scales. Ray stays on `stack`."""
-    if not needs_cutting(dataset):
+def as_fields(
+    dataset: Dataset, root: str, stack: contextlib.ExitStack, display: Display, mpp: float | None = None
+) -> Dataset:
+    """The data set itself, or its tiles if it holds slides, regions, or other scales than one. Ray stays on `stack`."""
+    if not needs_cutting(dataset) and mpp in (None, dataset.mpp):
         return dataset
     for note in dataset.notes:
         if ": " in note:  # With the names of files, which go no further than the terminal.
             display.say(f"Note: {note}")
     store = f"{root}/prepared"
-    result = _cut(dataset, store, common_scale(dataset.samples), stack, display)
+    result = _cut(dataset, store, mpp or common_scale(dataset.samples), stack, display)
     refuse(list(result.failed.values()))
     slides = [
         (dataclasses.replace(sample, name=result.slides[sample.name].id), result.keys[sample.name])

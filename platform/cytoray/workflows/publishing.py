@@ -8,23 +8,26 @@ from pathlib import Path
 from typing import Any
 
 from cytoray import storage
-from cytoray.data.groups import identities
+from cytoray.data.groups import identities_of
 from cytoray.data.samples import Dataset
 from cytoray.errors import UserError
+from cytoray.evaluation.grading import Grading
 from cytoray.methods import get_method
 from cytoray.methods.job import Job, Trained
-from cytoray.methods.trained import WEIGHTS, Card
+from cytoray.methods.trained import WEIGHTS, Card, TrainedModel
 from cytoray.reports import wording
 from cytoray.reports.page import report_files
 from cytoray.reports.review import review_files
 from cytoray.tracking import registry, server
 from cytoray.tracking.runs import Run
-from cytoray.training.stages import pack_weights, read_weights
+from cytoray.training.stages import START, pack_weights, read_weights
 from cytoray.training.task import Progress
 from cytoray.workflows.champion import challenge
 from cytoray.workflows.choose_recipe import recipe_file
+from cytoray.workflows.grading import fit_grades
 from cytoray.workflows.models import load
 from cytoray.workflows.output import write_files
+from cytoray.workflows.progress import Display
 
 
 @dataclass(frozen=True)
@@ -49,10 +52,11 @@ def publish(
     name: str,
     folder: str,
     facts: dict[str, Any],
+    display: Display,
 ) -> TrainingResult:
     method, plan = get_method(job.method), job.plan
-    threshold, caveats = job.operating_point(trained)
     val, test = job.judge(trained, "val"), job.judge(trained, "test")
+    threshold, caveats = job.kind.operating_point(val, job.recipe.operating)
     analysis, tables = method.analyse(job.recipe, job.judge(trained, "val", "test")) if method.analyse else ({}, {})
     metrics: dict[str, Any] = {
         "format": 1,
@@ -68,6 +72,7 @@ def publish(
         **facts,
         **plan.facts,
         **analysis,
+        **trained.assessed,
         "encoder": dataset.parent and dataset.parent[0],
         "stages": [
             {"name": stage.name, "key": stage.key, "reused": stage.reused, **dataclasses.asdict(stage.outcome)}
@@ -80,15 +85,25 @@ def publish(
     if reused := [stage.name for stage in trained.stages if stage.reused]:
         metrics["notes"].append(f"{wording.REUSED}: {', '.join(reused)}.")
     trained_on, validated_on = (
-        tuple(sorted({key for sample in dataset.part(split) for key in identities(sample)}))
+        identities_of(each for data in (dataset, dataset.masks) if data for each in data.part(split))
         for split in ("train", "val")
     )
-    trained_on = tuple(sorted({*trained_on, *(dataset.parent[1] if dataset.parent else ())}))
+    trained_on |= set(dataset.parent[1] if dataset.parent else ())
     card = Card(
         method.name, plan.classes, plan.network, plan.tiling, dataset.mpp, trained.precision, threshold,
-        dataset.synthetic, trained_on, validated_on,
+        dataset.synthetic, tuple(sorted(trained_on)), tuple(sorted(validated_on)),
+        Grading(job.recipe.grading_settings().confidence),
     )  # fmt: skip
-    version = _register(run, name, card, trained.weights, metrics)
+    with tempfile.TemporaryDirectory() as packed:
+        weights = {name: value for name, value in read_weights(*trained.weights).items() if not name.startswith(START)}
+        storage.write_bytes(f"{packed}/{WEIGHTS}", pack_weights(weights))
+        card.write(packed)
+        if dataset.slides:
+            settings, root = job.recipe.grading_settings(), job.root.rpartition("/")[0]
+            card, metrics["grades"] = fit_grades(TrainedModel(packed), dataset.slides, settings, root, display)
+            metrics["notes"] += wording.grade_notes(metrics["grades"]["val"])
+            card.write(packed)
+        version = _register(run, name, card, packed, metrics)
     metrics["model"] = f"models:/{name}/{version}"
     files = report_files(method.title, metrics, "test", test, history)
     files |= {**plan.files, **tables, "metrics.json": storage.to_json(metrics), "recipe.yaml": recipe_file(job.recipe)}
@@ -101,7 +116,7 @@ def publish(
     return TrainingResult(metrics["model"], champion, verdict, metrics, folder, server.shown_uri())
 
 
-def _register(run: Run, name: str, card: Card, weights: Sequence[str], metrics: dict[str, Any]) -> int:
+def _register(run: Run, name: str, card: Card, folder: str, metrics: dict[str, Any]) -> int:
     scale = f"{card.mpp:g} µm per pixel" if card.mpp else "a scale that they did not state"
     method = get_method(card.method)
     kind, main = method.kind.of(card.network), next(name for name in method.objectives if name in wording.METRIC_NAMES)
@@ -109,17 +124,14 @@ def _register(run: Run, name: str, card: Card, weights: Sequence[str], metrics: 
         f"{method.title}, recipe {metrics['recipe']}. {wording.RESEARCH_USE}",
         f"Knows {', '.join(card.classes)}, and flags {kind.flags} at scores from {card.threshold:.3f}.",
         f"Its images were at {scale}.",
-        *wording.result_lines("Test", metrics["test"], card.synthetic),
+        *wording.training_lines(metrics),
     ]
     tags = {key: str(metrics[key]) for key in ("method", "recipe", "synthetic")}
     tags |= {"validation": f"{wording.metric_name(main)} {wording.with_interval(metrics['val'], main)}"}
     tags |= {"val_cases": wording.cases(metrics["val"])} | (
         {"encoder": metrics["encoder"]} if metrics["encoder"] else {}
     )
-    with tempfile.TemporaryDirectory() as folder:
-        card.write(folder)
-        storage.write_bytes(f"{folder}/{WEIGHTS}", pack_weights(read_weights(*weights)))
-        return registry.register(run, name, Path(folder), kind.columns, "\n".join(description), tags)
+    return registry.register(run, name, Path(folder), kind.columns, "\n".join(description), tags)
 
 
 def _log(run: Run, metrics: dict[str, Any], files: dict[str, bytes]) -> None:

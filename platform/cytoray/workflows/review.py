@@ -8,7 +8,7 @@ from typing import Any
 
 from cytoray import storage
 from cytoray.data.cells import cut_cells, keep_labelled_cells, relabel
-from cytoray.data.dataset import Reading, open_unsplit
+from cytoray.data.dataset import Reading, refuse_unsplit, survey
 from cytoray.methods import get_method
 from cytoray.methods.lcc.method import review_labels
 from cytoray.reports.review import review_files
@@ -47,7 +47,7 @@ def review(
         chosen = choose_recipe(get_method("lcc"), recipe, settings or {}, lambda: local_device().type == "cuda")[1]
         chosen = adopt_encoder(chosen, root)[0]
         display.doing("Reading the data")
-        dataset = open_unsplit(str(data), Reading(format, hierarchy, group_by, mpp))
+        dataset = refuse_unsplit(survey(str(data), Reading(format, hierarchy, group_by, mpp)))
         keep_labelled_cells(dataset)
         dataset = as_fields(dataset, root, stack, display)
         stack.close()

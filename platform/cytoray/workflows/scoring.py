@@ -7,7 +7,7 @@ from typing import Any
 
 from cytoray import storage
 from cytoray.data.cells import relabel
-from cytoray.data.dataset import Reading, open_unsplit
+from cytoray.data.dataset import Reading, refuse, refuse_unsplit, survey
 from cytoray.data.groups import by_attribute, without_groups
 from cytoray.data.samples import ABNORMAL, Dataset, Sample
 from cytoray.data.tables import fold
@@ -17,8 +17,9 @@ from cytoray.evaluation.intervals import mcnemar
 from cytoray.methods.classification import Classifier, only_for_classifiers
 from cytoray.methods.kind import Judged
 from cytoray.methods.trained import Card, TrainedModel
-from cytoray.reports.page import report_files
-from cytoray.reports.wording import few_groups
+from cytoray.reports.page import render, report_files
+from cytoray.reports.wording import few_groups, grade_notes
+from cytoray.workflows.grading import judge_slides, labelled_slides
 from cytoray.workflows.models import load
 from cytoray.workflows.output import output_folder, write_files
 from cytoray.workflows.preparation import as_fields
@@ -28,7 +29,7 @@ from cytoray.workflows.progress import Display
 @dataclass(frozen=True)
 class EvaluationResult:
     metrics: dict[str, Any]
-    """As in `metrics.json`. The figures are under `test`."""
+    """As in `metrics.json`. The figures are under `test`, or those of whole slides under `grades`."""
     out: str | None
 
 
@@ -39,6 +40,8 @@ def evaluate(
     out: str | Path | None = None,
     against: str | None = None,
     by: str | None = None,
+    by_slide: bool = False,
+    min_cells: int | None = None,
     labels: str | Path | None = None,
     mpp: float | None = None,
     format: str | None = None,
@@ -50,6 +53,7 @@ def evaluate(
 
     With `out`, writes `metrics.json` and `report.html`. With `against`, a second model is scored on the same
     cells, and McNemar's test says whether one of them misses more. `by` is a column of the manifest.
+    With `by_slide`, or for slides that have a diagnosis and no marked cell, it judges the grades of whole slides.
     """
     with Display(quiet) as display:
         display.doing("Loading the model")
@@ -58,9 +62,13 @@ def evaluate(
         if trained[-1].kind.columns != trained[0].kind.columns or trained[-1].card.classes != card.classes:
             raise UserError(f"{model} and {against} do not flag the same things. For classifiers, use cytoray compare.")
         folder = None if out is None else output_folder(out)
-        dataset, evaluations = score_unseen(
-            trained, str(data), Reading(format, hierarchy, group_by, mpp), labels, display, by
-        )
+        display.doing("Reading the data")
+        dataset = survey(str(data), Reading(format, hierarchy, group_by, mpp))
+        if by_slide or _only_diagnosed(dataset):
+            if against or by or labels:
+                raise UserError("--against, --by and --labels are for marked cells, and not for whole slides.")
+            return _evaluate_slides(model, trained[0], dataset, folder, display, min_cells)
+        dataset, evaluations = score_unseen(trained, dataset, mpp, labels, display, by)
         described, samples = dataset.describe(), evaluations[0].samples
         metrics: dict[str, Any] = {
             "format": 1,
@@ -94,10 +102,31 @@ def evaluate(
     return EvaluationResult(metrics, folder)
 
 
+def _only_diagnosed(dataset: Dataset) -> bool:
+    samples = dataset.samples
+    return any(each.scan and each.label for each in samples) and not any(each.cells or each.tile for each in samples)
+
+
+def _evaluate_slides(
+    uri: str, model: TrainedModel, dataset: Dataset, folder: str | None, display: Display, min_cells: int | None
+) -> EvaluationResult:
+    refuse(dataset.problems)
+    dataset = labelled_slides(dataset)
+    dataset.samples = _unseen(dataset, [model.card])
+    summary = judge_slides(model, dataset, display, min_cells)
+    notes = [*dataset.notes, *dataset.unreadable.values(), *model.caveats(model.card.mpp), *grade_notes(summary)]
+    metrics = {"format": 1, "model": uri, "synthetic": dataset.synthetic or model.card.synthetic, "notes": notes}
+    metrics |= {"grades": {"test": summary}, "data": dataset.describe()}
+    if folder:
+        page = render("grades.html", title="Evaluation on slides", metrics=metrics)
+        write_files(folder, {"report.html": page, "metrics.json": storage.to_json(metrics)})
+    return EvaluationResult(metrics, folder)
+
+
 def score_unseen(
     models: list[TrainedModel],
-    data: str,
-    reading: Reading,
+    dataset: Dataset,
+    mpp: float | None,
     labels: str | Path | None,
     display: Display,
     by: str | None = None,
@@ -105,8 +134,7 @@ def score_unseen(
     """The groups that none of the models has seen, and each one's results on them. The models are of one kind."""
     kind = models[0].kind
     only_for_classifiers(kind, labels=labels)
-    display.doing("Reading the data")
-    dataset = open_unsplit(data, reading)
+    refuse_unsplit(dataset)
     if by is not None:
         by_attribute(dataset.samples, by)
     kind.select(dataset)
@@ -124,7 +152,7 @@ def score_unseen(
     judged: list[Judged] = []
     for model in models:
         samples = dataset.samples if isinstance(kind, Classifier) else _respelt(dataset, model.card)
-        scale = dataset.mpp if model.card.mpp or reading.mpp or samples[0].scan else None
+        scale = dataset.mpp if model.card.mpp or mpp or samples[0].scan else None
         dataset.notes = list(dict.fromkeys([*dataset.notes, *model.caveats(scale)]))
         found = []
         for result in model.score_samples(samples, scale):

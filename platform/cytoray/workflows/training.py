@@ -1,7 +1,7 @@
 """The training job of every method: data in, a registered model and a report out."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from cytoray.cluster.tiles import write_parts
 from cytoray.cluster.trainer import run_on_workers
 from cytoray.cluster.workers import Workers, node_resources, size_workers
 from cytoray.data.dataset import Reading
-from cytoray.data.training_tiles import TrainingTiles, build_tiles
+from cytoray.data.training_tiles import TrainingTiles
 from cytoray.methods import get_method
 from cytoray.methods.classification import only_for_classifiers
 from cytoray.methods.job import Job, Trained
@@ -48,6 +48,9 @@ def train(
     hold_out: str | None = None,
     fix_leaks: bool = False,
     labels: str | Path | None = None,
+    add: Sequence[str | Path] = (),
+    masks: str | Path | None = None,
+    slides: str | Path | None = None,
     folds: int | None = None,
     quiet: bool = False,
 ) -> TrainingResult:
@@ -65,7 +68,8 @@ def train(
 
         reading = Reading(format, hierarchy, group_by, mpp, fix_leaks)
         resolved, parent = adopt_encoder(resolved, root)
-        dataset = inputs.split_data(chosen.kind, parent, data, root, reading, hold_out, labels, stack, display)
+        extras = inputs.Extras(labels, add, masks, slides)
+        dataset = inputs.split_data(chosen, parent, data, root, reading, hold_out, extras, stack, display)
         plan = chosen.plan(resolved, dataset)
         inputs.check_workers(workers, plan)
         parts = [] if folds is None else list(fold_datasets(dataset, folds))
@@ -80,7 +84,7 @@ def train(
         team = size_workers(node_resources(), workers, plan.batch_size)
         display.say(f"{chosen.title}, recipe {recipe_name}, on {team}")
         display.doing("Cutting tiles")
-        store = build_tiles(dataset, plan.tiling, f"{root}/tiles", write_parts)
+        store = plan.cut(dataset, f"{root}/tiles", write_parts)
 
         name = name or inputs.default_name(method, dataset)
         title = f"{recipe_name} on {inputs.short_name(dataset)}"
@@ -92,22 +96,19 @@ def train(
             for part, part_plan in zip(parts, plans, strict=True):
                 display.say(f"Fold {len(results) + 1} of {folds}")
                 fold = Job.of(chosen, resolved, part_plan, part, seed, root)
-                scored, _ = _fit(
-                    fold, build_tiles(part, part_plan.tiling, f"{root}/tiles", write_parts), team, None, display
-                )
+                scored, _ = _fit(fold, part_plan.cut(part, f"{root}/tiles", write_parts), team, None, display)
                 results.append((fold.judge(scored, "test"), fold.operating_point(scored)[0]))
             facts |= {"cross_validation": pooled(results)} if results else {}
             display.doing("Writing the report and registering the model")
-            return publish(
-                job, dataset, trained, history, run, name, folder or f"{root}/runs/{name}-{run.id[:8]}", facts
-            )
+            folder = folder or f"{root}/runs/{name}-{run.id[:8]}"
+            return publish(job, dataset, trained, history, run, name, folder, facts, display)
 
 
 def _fit(
     job: Job, store: TrainingTiles, team: Workers, run: Run | None, display: Display
 ) -> tuple[Trained, list[Progress]]:
     steps = {
-        stage.name: stage.schedule.total_steps(store.tiles["train"]) if stage.schedule else 0
+        stage.name: stage.schedule.total_steps(store.of(stage.data).tiles["train"]) if stage.schedule else 0
         for stage in job.plan.stages
     }
     history: list[Progress] = []

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,9 @@ from cytoray.cluster.tiles import write_parts
 from cytoray.cluster.workers import node_resources, size_trials
 from cytoray.data.dataset import Reading
 from cytoray.data.samples import Dataset
-from cytoray.data.training_tiles import build_tiles
 from cytoray.errors import UserError
 from cytoray.methods import get_method
-from cytoray.methods.base import Recipe
+from cytoray.methods.base import Plan, Recipe
 from cytoray.recipes import is_recipe_file, override, plain_settings
 from cytoray.tracking import server
 from cytoray.tracking.campaign import campaign_runs
@@ -61,6 +60,9 @@ def tune(
     hold_out: str | None = None,
     fix_leaks: bool = False,
     labels: str | Path | None = None,
+    add: Sequence[str | Path] = (),
+    masks: str | Path | None = None,
+    slides: str | Path | None = None,
     quiet: bool = False,
 ) -> TuningResult:
     """Runs a campaign, or carries on with it, and registers its winner. The arguments are the command's options."""
@@ -78,7 +80,8 @@ def tune(
 
         reading = Reading(format, hierarchy, group_by, mpp, fix_leaks)
         base, parent = adopt_encoder(base, root)
-        dataset = inputs.split_data(method.kind, parent, data, root, reading, hold_out, labels, stack, display)
+        extras = inputs.Extras(labels, add, masks, slides)
+        dataset = inputs.split_data(method, parent, data, root, reading, hold_out, extras, stack, display)
         first_plan = method.plan(base, dataset)
         inputs.check_workers(workers, first_plan)
         inputs.describe(dataset, display)
@@ -90,7 +93,7 @@ def tune(
         study = Study(place, Header(definition, recipe_name, plain_settings(base)), objectives)
 
         display.doing("Fetching the starting weights")
-        cut = partial(build_tiles, dataset, root=f"{root}/tiles", write=write_parts)
+        cut = partial(Plan.cut, dataset=dataset, root=f"{root}/tiles", write=write_parts)
         apart = None if reuse else f"{place}/stages"
         planner = Planner(method, override(base, study.header.base), dataset, seed, root, cut, apart)
         base_job = planner.job({})

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from cytoray.data.dataset import open_dataset
 from cytoray.data.splits import assign_splits
-from cytoray.data.training_tiles import build_tiles
 from cytoray.methods import get_method
+from cytoray.methods.base import Plan
 from cytoray.methods.pgcc.model import PGCCNet
 from cytoray.recipes import plain_settings
 from cytoray.training.feed import Feed
@@ -62,7 +62,7 @@ def planner_of(tmp_path_factory):
     root = str(tmp_path_factory.mktemp("root"))
 
     def make(dataset):
-        cut = partial(build_tiles, dataset, root=f"{root}/tiles")
+        cut = partial(Plan.cut, dataset=dataset, root=f"{root}/tiles")
         return Planner(get_method("pgcc"), tiny_recipe(CORRECTING), dataset, 0, root, cut)
 
     return make

@@ -7,9 +7,15 @@ from cytoray.data.samples import Annotations, Box, Cell, Sample, sources_in
 from cytoray.data.tables import Row, fold, headers, read_table, sheets
 from cytoray.errors import UserError
 
-COLUMNS = ("slide", "mpp", "x0", "y0", "x1", "y1", "label", "suggested", "score")
+COLUMNS = ("slide", "mpp", "x0", "y0", "x1", "y1", "label", "suggested", "score", "group")
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
+_ID = "id-"  # Or a spreadsheet might take a hash for a number.
 _REQUIRED = ("slide", "x0", "y0", "x1", "y1", "label")
+
+
+def group_of(sample: Sample) -> str:
+    """Its hashed patient and slide, which the table carries to wherever it is saved."""
+    return " ".join(_ID + each for each in sample.sources)
 
 
 def claims(uri: str, start: str) -> bool:
@@ -57,6 +63,7 @@ def _add(sample: Sample, cell: Cell, row: Row) -> None:
         raise UserError(f"{row.place}: mpp is {mpp:g}, but {sample.mpp:g} in an earlier row of that slide. Keep one.")
     sample.mpp = sample.mpp or mpp
     ids = sources_in({column: row.get(column) for column in row.cells if column != "slide"})
+    ids += tuple(each.removeprefix(_ID) for each in row.get("group").split())
     sample.sources = tuple(dict.fromkeys(sample.sources + ids))
     sample.cells.append(cell)
     if not region_role(cell.label):

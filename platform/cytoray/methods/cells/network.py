@@ -71,6 +71,9 @@ class CellNet(Encoders):
         self.head = nn.Sequential(*layers, last := nn.Linear(hidden or width, architecture.outputs))
         nn.init.normal_(last.weight, std=0.01)
 
+    def logits(self, features: Tensor) -> Tensor:
+        return self.head(features)
+
 
 def design(recipe: ClassifierRecipe, dataset: Dataset, encoders: int = 1) -> tuple[Architecture, Taxonomy, Tiling]:
     counts = dataset.class_counts("train")
@@ -109,7 +112,7 @@ def predictor(model: CellNet, views: int, calibration: tuple[Tensor, Tensor] | N
     def survey(pixels: Tensor) -> Batch:
         images = as_images(pixels)
         features = torch.stack([model.features(images.flip(axes) if axes else images) for axes in _MIRRORS[:views]])
-        return {"features": features.mean(0), "logits": model.head(features).float().mean(0)}
+        return {"features": features.mean(0), "logits": model.logits(features).float().mean(0)}
 
     def decide(batch: Batch) -> Outputs:
         logits = batch["logits"]

@@ -32,6 +32,7 @@ class HeadSettings:
 class ViewSettings:
     turn: Literal["flips", "quarters", "any"] = "flips"
     colour: Share = 0
+    elastic: Share = 0
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cytoray.augment.colour import recolour, restain
-from cytoray.augment.geometry import orientation, warp_pixels
+from cytoray.augment.geometry import elastic_field, orientation, warp_pixels
 from cytoray.data.samples import Sample
 from cytoray.evaluation.classification import LEVELS, CellScores, Classification, Taxonomy
 from cytoray.methods.cells.losses import LevelWeights, level_loss
@@ -24,7 +24,7 @@ from cytoray.training.feed import Batch, Feed
 from cytoray.training.stages import Weights
 from cytoray.training.task import Task
 
-_SHIFT = 0.04
+_SHIFT, _BEND = 0.04, 0.02
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,11 @@ class Classifying(Task):
     model: CellNet
     index: Tensor
 
-    def __init__(self, validation: Sequence[Sample], settings: TrainingSettings, weights: Weights) -> None:
+    def __init__(
+        self, validation: Sequence[Sample], settings: TrainingSettings, weights: Weights, model: CellNet | None = None
+    ) -> None:
         super().__init__()
-        self.validation, self.settings, self.model = validation, settings, CellNet(settings.architecture)
+        self.validation, self.settings, self.model = validation, settings, model or CellNet(settings.architecture)
         self.model.take(weights)
         self._freeze(settings.head)
         taxonomy, is_frozen = settings.taxonomy, settings.head.frozen_layers is None
@@ -52,7 +54,7 @@ class Classifying(Task):
         self.level_weights = LevelWeights(len(self.levels)) if settings.loss.name == "wsgl" else None
         kept = {name: weights.get(f"cells.{name}") for name in ("targets", "trusted")}
         kept |= {
-            "features": weights["cells.features"] if is_frozen else None,
+            "features": weights.get("cells.features") if is_frozen else None,
             "index": torch.from_numpy(taxonomy.index(taxonomy.level)),
         }
         for name, value in (
@@ -79,7 +81,8 @@ class Classifying(Task):
 
     def forward(self, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         with SharedBatchNorm.if_needed():
-            logits = self.model.head(batch["features"] if "features" in batch else self.model.features(batch["images"]))
+            features = batch["features"] if "features" in batch else self.model.features(batch["images"])
+            logits = self.model.logits(features)
         targets = torch.lerp(
             batch["targets"], torch.full_like(batch["targets"], 1 / logits.shape[1]), self.settings.loss.smoothing
         )
@@ -133,7 +136,8 @@ def _view(pixels: Tensor, view: ViewSettings) -> Tensor:
     turn = orientation(draws[:, 0] < 0.5, draws[:, 1] < 0.5, 2 * math.pi * turns)
     # By whole pixels, so that training sees no blur that prediction would not.
     centre = side / 2 + ((2 * draws[:, 3:5] - 1) * side * _SHIFT * (view.turn != "flips")).round()
-    images = warp_pixels(pixels, centre, turn, torch.ones_like(turns), (side, side))
+    bend = elastic_field(count, side, view.elastic * _BEND, pixels.device) if view.elastic else None
+    images = warp_pixels(pixels, centre, turn, torch.ones_like(turns), (side, side), bend)
     if not view.colour:
         return images
     change = (2 * draws[:, 5:] - 1) * view.colour

@@ -81,7 +81,7 @@ class Decisions {
     const rows = screening.slides.flatMap((slide) =>
       [...this.of(slide)].map(([box, decision]) => {
         const [x0, y0, x1, y1] = box.split(",").map(Number);
-        const row = { slide: slide.uri, mpp: slide.mpp, x0, y0, x1, y1, ...decision };
+        const row = { slide: slide.uri, mpp: slide.mpp, group: slide.group, x0, y0, x1, y1, ...decision };
         return screening.columns.map((column) => row[column] ?? "");
       }),
     );

@@ -1,0 +1,1 @@
+"""The slide profile: segment nuclei, classify the cell around each, and count."""
