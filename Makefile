@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: install demo head stop test test-slow lint
+.PHONY: install demo head stop image compose-up compose-down test test-slow lint
 
 install: $(INSTALLED)
 
@@ -16,10 +16,24 @@ demo: install
 	$(BIN)/python jobs/pgcc.py --recipe quick --set phase_one.steps=160 --set phase_two.steps=60
 
 head: install
-	$(BIN)/cytoray head
+	$(BIN)/cytoray head --mlflow
 
 stop: install
 	$(BIN)/cytoray head --stop
+
+image:
+	docker build --file infra/Dockerfile --tag cytoray:0.1.0 .
+
+infra/.env:
+	umask 077; for name in RAY_AUTH_TOKEN MLFLOW_PASSWORD MLFLOW_SECRET POSTGRES_PASSWORD S3_SECRET S3_SIGNING_KEY; do \
+		echo "$$name=$$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')"; \
+	done > $@
+
+compose-up: image infra/.env
+	docker compose --file infra/compose.yaml up --detach
+
+compose-down:
+	docker compose --file infra/compose.yaml down
 
 test: install
 	$(BIN)/pytest -m "not slow"

@@ -38,7 +38,8 @@ def doctor(
     with Display(quiet) as display:
         for name in GROUPS:
             display.doing(f"Checking the {name}")
-            gpus = any(check.name == "GPUs" and check.ok and check.detail[0].isdigit() for check in found)
+            # The default recipe, and so its weights, depends on whether GPUs were counted.
+            gpus = any(check.name == "GPUs" and check.detail[0].isdigit() for check in found)
             found += run_bounded(name, dataclasses.replace(request, gpus=gpus))
     return found
 
