@@ -45,19 +45,17 @@ def compare_reading(path: Path, grid: Grid) -> tuple[float, float]:
     return count / seconds[0], count / seconds[1]
 
 
-def prepare(slide: Path, store: Path) -> tuple[float, float, float]:
+def run_command(arguments: list[str | Path], out: Path) -> tuple[float, float, float]:
     """The whole command: seconds, and the peak memory in MiB of all its processes and of the largest."""
-    shutil.rmtree(store, ignore_errors=True)
+    shutil.rmtree(out, ignore_errors=True)
     started, peaks = time.perf_counter(), np.zeros(2)
-    with subprocess.Popen(
-        [sys.executable, "-m", "cytoray", "prepare", slide, "--out", store], stdout=sys.stderr
-    ) as job:
+    with subprocess.Popen([sys.executable, "-m", "cytoray", *arguments, "--out", out], stdout=sys.stderr) as job:
         while job.poll() is None:
             with suppress(psutil.Error):
                 family = [parent := psutil.Process(job.pid), *parent.children(recursive=True)]
                 used = [process.memory_full_info().pss / 2**20 for process in family]
                 peaks = np.maximum(peaks, [sum(used), max(used)])
-            time.sleep(0.5)
+            time.sleep(2)  # Looking costs CPU time.
     assert job.returncode == 0
     return time.perf_counter() - started, *peaks
 
@@ -102,7 +100,9 @@ def main() -> None:
         path, store, placed = options.out / f"{side}.tif", options.out / f"store-{side}", deposit(fields, side)
         write_slide(path, placed, (side, side))
         grid = Grid((side, side), SIDE, round(MARGIN_MICRONS[0] / MPP))
-        figures = " | ".join(f"{value:.0f}" for value in (side, np.prod(grid.shape), *prepare(path, store)))
+        figures = " | ".join(
+            f"{value:.0f}" for value in (side, np.prod(grid.shape), *run_command(["prepare", path], store))
+        )
         print("| {} | {} of {} |".format(figures, *cells_kept(store, placed, grid)), flush=True)
     print("\nLone cells kept: {} of {}".format(*lone_cells_kept(fields)))
     print("\n| tile | tiles per second per core | OpenSlide | ratio |\n| --- | --- | --- | --- |")

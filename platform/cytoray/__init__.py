@@ -8,7 +8,9 @@ from cytoray.version import VERSION
 
 if TYPE_CHECKING:
     from cytoray.tracking.registry import ModelVersion as ModelVersion
+    from cytoray.workflows.checks import Check as Check
     from cytoray.workflows.comparison import compare as compare
+    from cytoray.workflows.diagnosis import doctor as doctor
     from cytoray.workflows.export import ExportResult as ExportResult
     from cytoray.workflows.export import export as export
     from cytoray.workflows.inspection import inspect as inspect
@@ -17,8 +19,13 @@ if TYPE_CHECKING:
     from cytoray.workflows.models import promote as promote
     from cytoray.workflows.prediction import PredictionResult as PredictionResult
     from cytoray.workflows.prediction import predict as predict
+    from cytoray.workflows.prefetch import FetchedWeights as FetchedWeights
+    from cytoray.workflows.prefetch import weights as weights
     from cytoray.workflows.preparation import PreparationResult as PreparationResult
     from cytoray.workflows.preparation import prepare as prepare
+    from cytoray.workflows.pruning import Stored as Stored
+    from cytoray.workflows.pruning import prune as prune
+    from cytoray.workflows.pruning import stages as stages
     from cytoray.workflows.publishing import TrainingResult as TrainingResult
     from cytoray.workflows.review import ReviewResult as ReviewResult
     from cytoray.workflows.review import review as review
@@ -55,6 +62,13 @@ _MODULES = {
     "load": "workflows.models",
     "models": "workflows.models",
     "promote": "workflows.models",
+    "doctor": "workflows.diagnosis",
+    "Check": "workflows.checks",
+    "weights": "workflows.prefetch",
+    "FetchedWeights": "workflows.prefetch",
+    "stages": "workflows.pruning",
+    "prune": "workflows.pruning",
+    "Stored": "workflows.pruning",
     "ModelVersion": "tracking.registry",
 }
 

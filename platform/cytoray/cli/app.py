@@ -13,6 +13,7 @@ from cytoray.errors import UserError, some
 from cytoray.methods import METHODS
 from cytoray.recipes import parse_settings
 from cytoray.startup import collect_rarely
+from cytoray.workflows.masking import masked_output
 from cytoray.workflows.progress import Display
 
 _STYLE: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
@@ -312,7 +313,8 @@ operations.register(app)
 def main(arguments: Sequence[str] | None = None) -> None:
     collect_rarely()
     try:
-        app(arguments, prog_name="cytoray")
+        with masked_output():
+            app(arguments, prog_name="cytoray")
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -58,7 +58,7 @@ def show_evaluation(result: "EvaluationResult") -> None:
     _print(_notes(metrics["notes"]))
     if "grades" in metrics:
         _print([SYNTHETIC] * metrics["synthetic"], grade_lines(metrics["grades"]))
-    for scored in filter(None, ("test" in metrics and metrics, metrics.get("against"))):
+    for scored in filter(None, (metrics if "test" in metrics else None, metrics.get("against"))):
         _print(result_lines(scored["model"], scored["test"], metrics["synthetic"]))
     for value, part in metrics.get("by", {}).get("values", {}).items():
         _print(result_lines(f"{metrics['by']['column']}={value}", part, metrics["synthetic"]))

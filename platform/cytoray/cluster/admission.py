@@ -21,6 +21,11 @@ def nodes_for_training(root: str, data: str, workers: int | None, say: Say) -> l
     return _admit(root, data, workers or 1, workers or 1, workers or 1, say)
 
 
+def nodes_for_screening(slide: str, workers: int | None, say: Say) -> list[Node]:
+    """Its workers write nothing, so they need share no storage, but each must find the slides."""
+    return _admit(None, slide, workers or 1, workers or 1, workers or 1, say)
+
+
 def nodes_for_trials(
     root: str, data: str, workers: int, concurrent: int | None, gpus: float | None, say: Say
 ) -> list[Node]:
@@ -32,7 +37,7 @@ def nodes_for_trials(
     return _admit(root, data, math.ceil(together / per_card), math.ceil(workers / per_card), 0, say)
 
 
-def _admit(root: str, data: str, gpus: int, fewest_gpus: int, cpus: int, say: Say) -> list[Node]:
+def _admit(root: str | None, data: str, gpus: int, fewest_gpus: int, cpus: int, say: Say) -> list[Node]:
     """The nodes that are there are probed first, so that a mistake starts no more of them."""
     check_shared(probed := other_nodes(), root, data)
     if can_grow():

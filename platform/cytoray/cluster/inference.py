@@ -55,6 +55,7 @@ def score_all[Header, Result](
             num_cpus=workers.cpus, num_gpus=workers.gpus, max_restarts=restarts, **shared,
         )  # fmt: skip
     try:
+        batch: pa.Table
         for batch in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
             yield from map(cloudpickle.loads, batch["result"].to_pylist())
     except RayTaskError as error:

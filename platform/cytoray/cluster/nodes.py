@@ -1,5 +1,6 @@
 """Asking every node a question, and whether they all see the same files."""
 
+import contextlib
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -54,19 +55,21 @@ def faults_on(nodes: Sequence[Record], check: Callable[[], None], seconds: float
     return [f"On {some(addresses)}: {fault}." for fault, addresses in faults.items()]
 
 
-def check_shared(nodes: Sequence[Record], root: str, data: str | None, seconds: float = _SECONDS_TO_ANSWER) -> None:
+def check_shared(
+    nodes: Sequence[Record], root: str | None, data: str | None, seconds: float = _SECONDS_TO_ANSWER
+) -> None:
     """Refuses storage that the nodes do not share with this process, and data that they cannot find.
 
     A path's looks say nothing, since it may be on NFS. So each node must find a file that was just written here.
     """
     if not nodes:
         return
-    probe = f"{root}/.probe-{uuid.uuid4().hex}"
-    storage.write_bytes(probe, b"probe")
-    try:
+    with contextlib.ExitStack() as stack:
+        probe = f"{root}/.probe-{uuid.uuid4().hex}"
+        if root:
+            storage.write_bytes(probe, b"probe")
+            stack.callback(storage.remove_file, probe)
         faults = faults_on(nodes, partial(_reach, root, probe, data), seconds)
-    finally:
-        storage.remove_file(probe)
     if faults:
         raise UserError(
             f"The nodes do not share their files. {' '.join(faults)} Pass a --storage and --data that every node "
@@ -74,12 +77,13 @@ def check_shared(nodes: Sequence[Record], root: str, data: str | None, seconds: 
         )
 
 
-def _reach(root: str, probe: str, data: str | None) -> None:
+def _reach(root: str | None, probe: str, data: str | None) -> None:
     deadline = time.monotonic() + _SECONDS_TO_APPEAR
-    while not storage.exists(probe):
+    while root and not storage.exists(probe):
         if time.monotonic() > deadline:
             raise UserError(f"a file just written to {root} is not there")
         time.sleep(0.5)
-    storage.check_writable(root)
+    if root:
+        storage.check_writable(root)
     if data and not storage.exists(data):
         raise UserError(f"{data} is not there")

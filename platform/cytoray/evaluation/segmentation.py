@@ -14,7 +14,7 @@ def confusions(allowed: np.ndarray, found: np.ndarray) -> np.ndarray:
     """(images, 3, 3): label by answer, over the pixels whose label allows one class. Both are (images, ...)."""
     classes = range(len(CLASSES))
     counts = [[((allowed == 1 << a) & (found == b)).reshape(len(found), -1).sum(1) for b in classes] for a in classes]
-    return np.moveaxis(counts, 2, 0)
+    return np.moveaxis(np.array(counts), 2, 0)
 
 
 def scores(matrices: Sequence[np.ndarray], weights: np.ndarray | None = None) -> dict[str, float]:

@@ -54,7 +54,8 @@ class Profile(Locating[Detections]):
         measures = np.zeros((0, 1), np.float32) if nuclei.measures is None else nuclei.measures
         return Detections(squares, nuclei.probabilities, np.hstack([measures, nuclei.boxes]))
 
-    join = merge
+    def join(self, spots: Sequence[Detections], tiling: Tiling, size: tuple[int, int]) -> Detections:
+        return self.merge(spots, tiling, size)
 
     def judge(self, samples: Sequence[Sample], classes: Sequence[str], found: Sequence[Detections]) -> Profiling:
         if not any(cell.label in classes for sample in samples for cell in sample.cells):

@@ -9,7 +9,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Run as StoredRun
 
 from cytoray.tracking import server
-from cytoray.tracking.runs import Run, start_run
+from cytoray.tracking.runs import Run, as_text, start_run
 from cytoray.training.task import Progress
 from cytoray.tuning.study import Study, Trial
 
@@ -33,9 +33,7 @@ class CampaignRuns:
     def run_of(self, trial: Trial) -> Run:
         if trial.number not in self._runs:
             tags = {**self._tags, _PARENT: self.parent.id, _NUMBER: trial.number, "trial.origin": trial.origin}
-            created = self.parent.client.create_run(
-                self._experiment, tags={name: str(value) for name, value in tags.items()}, run_name=_name(trial)
-            )
+            created = self.parent.client.create_run(self._experiment, tags=as_text(tags), run_name=_name(trial))
             self._runs[trial.number] = Run(self.parent.client, created.info.run_id)
         return self._runs[trial.number]
 

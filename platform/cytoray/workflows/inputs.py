@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from cytoray.cluster.admission import offers_gpus
 from cytoray.cluster.connection import cluster_exists, connected
-from cytoray.cluster.workers import node_resources
 from cytoray.data.additions import absorb, open_addition
 from cytoray.data.cells import relabel
 from cytoray.data.dataset import Reading, open_dataset
@@ -24,6 +24,7 @@ from cytoray.methods.job import Job
 from cytoray.methods.kind import Locating
 from cytoray.tracking import registry
 from cytoray.workflows.grading import slides_to_fit
+from cytoray.workflows.leases import in_use
 from cytoray.workflows.lineage import Parent, keep_unseen
 from cytoray.workflows.preparation import as_fields
 from cytoray.workflows.progress import Display
@@ -39,12 +40,12 @@ class Extras:
     slides: str | Path | None = None
 
 
-def has_gpus(stack: contextlib.ExitStack) -> bool:
+def has_gpus(stack: contextlib.ExitStack, display: Display) -> bool:
     """Joins the cluster, if there is one, for as long as the stack lasts."""
     if not cluster_exists():
         return torch.cuda.is_available()
     stack.enter_context(connected())
-    return any(node.get("GPU") for node in node_resources())
+    return offers_gpus(display.say)
 
 
 def check_options(name: str | None, seed: int) -> None:
@@ -79,6 +80,7 @@ def split_data(
         raise UserError("--masks is for slide-profile. Leave it out.")
     if extras.slides is not None and not isinstance(kind, Locating):
         raise UserError("--slides is for the models that screen slides, and not for cell classifiers. Leave it out.")
+    stack.enter_context(in_use(root, display.say))
     display.doing("Drawing synthetic smears" if data is None else "Reading the data")
     dataset = open_dataset(ensure_smears(f"{root}/synthetic") if data is None else str(data), reading)
     additions = [

@@ -17,6 +17,7 @@ from cytoray.errors import UserError
 from cytoray.reports.overview import draw_overview
 from cytoray.reports.wording import tile_counts
 from cytoray.slides.scale import check_mpp
+from cytoray.workflows.leases import in_use
 from cytoray.workflows.output import output_folder
 from cytoray.workflows.progress import Display
 
@@ -99,6 +100,7 @@ def as_fields(
     for note in dataset.notes:
         if ": " in note:  # With the names of files, which go no further than the terminal.
             display.say(f"Note: {note}")
+    stack.enter_context(in_use(root, display.say))
     store = f"{root}/prepared"
     result = _cut(dataset, store, mpp or common_scale(dataset.samples), stack, display)
     refuse(list(result.failed.values()))
@@ -139,7 +141,7 @@ def _cut(
             result.failed[sample.name] = str(error)
     finished = tile_store.finished_keys(root)
     waiting = {plan.key: plan for plan in plans.values() if plan.key not in finished}
-    problems = _run(waiting, stack, display) if waiting else {}
+    problems = _run(waiting, root, dataset.uri, stack, display) if waiting else {}
     result.failed |= {name: problems[plan.key] for name, plan in plans.items() if plan.key in problems}
     done = {name: plan for name, plan in plans.items() if name not in result.failed}
     for (name, plan), alias in zip(
@@ -153,13 +155,17 @@ def _cut(
     return result
 
 
-def _run(plans: dict[str, Cutting], stack: contextlib.ExitStack, display: Display) -> dict[str, str]:
+def _run(
+    plans: dict[str, Cutting], root: str, data: str, stack: contextlib.ExitStack, display: Display
+) -> dict[str, str]:
     """Each slide is published as soon as its last task ends. Returns the problems by key."""
     from cytoray.cluster.connection import connected  # A run that finds everything done needs no Ray.
+    from cytoray.cluster.nodes import check_shared, other_nodes
     from cytoray.cluster.tiles import run_tasks
 
     display.doing("Starting Ray")
     stack.enter_context(connected())
+    check_shared(other_nodes(), root, data)
     display.doing("Cutting slides")
     tasks = [task for plan in plans.values() for task in plan.tasks()]
     left, so_far, problems = Counter(task.key for task in tasks), dict[str, Outcome](), dict[str, str]()

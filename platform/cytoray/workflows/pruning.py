@@ -16,9 +16,10 @@ _KINDS = {
     "stage": rf"(?:stages|studies/[^/]+/[^/]+/stages/\d+)/(?:[\w-]+-{_KEY}(?=/)|fitted/{_KEY}\.safetensors$)",
     "tiles": rf"tiles/{_KEY}(?=/)",
     "slide": rf"prepared/slides/{_KEY}(?=/)",
+    "profiles": rf"screened/{_KEY}(?=/)",
     "weights": rf"weights/{_KEY}\.safetensors$",
 }
-_FOLDERS = ("stages", "studies", "tiles", "prepared", "weights")
+_FOLDERS = ("stages", "studies", "tiles", "prepared", "screened", "weights")
 _MARKERS = ("stage.json", "manifest.json", "tiles.json")
 _SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -26,7 +27,7 @@ _SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 604800}
 @dataclass(frozen=True)
 class Stored:
     kind: str
-    """stage, tiles (cut for one recipe), slide (cut by a job that was given slides) or weights (starting ones)."""
+    """stage, tiles (of one recipe), slide (cut by a job), profiles (of diagnosed slides) or weights (starting ones)."""
     path: str
     """Within the storage."""
     bytes: int

@@ -71,7 +71,8 @@ def screen(
         display.doing("Loading the model")
         screener = Screener.of(load(model := pinned(model)))
         card, index = screener.model.card, f"{folder}/{SCREENING_INDEX}"
-        earlier = storage.read_versioned(index, FORMAT) if storage.exists(index) else {"format": FORMAT, "tables": {}}
+        fresh: dict[str, Any] = {"format": FORMAT, "tables": {}}
+        earlier = storage.read_versioned(index, FORMAT) if storage.exists(index) else fresh
         storage.write_json(index, earlier)  # At once, so that no half-done folder is taken for annotations.
         done = SlideRun(screener, folder, display, mpp, min_cells, workers, partial(_describe, screener))(samples)
 

@@ -119,9 +119,9 @@ class SlideRun:
             slide.profile = dataclasses.replace(slide.profile, size=opened.size, mpp=mpp, group=group_of(sample))
 
     def _score(self, slides: list[Slide]) -> None:
-        from cytoray.cluster.connection import connected  # A run that finds everything done needs no Ray.
+        from cytoray.cluster.admission import nodes_for_screening  # A run that finds everything done needs no Ray.
+        from cytoray.cluster.connection import connected
         from cytoray.cluster.inference import score_all, size_scoring
-        from cytoray.cluster.workers import node_resources
 
         tasks = [strip for slide in slides for strip in slide.strips]
         left = [sum(strip.covers for strip in slide.strips) for slide in slides]
@@ -130,7 +130,7 @@ class SlideRun:
         finishing: list[Future[None]] = []
         self.display.doing("Starting Ray")
         with connected(), ThreadPoolExecutor(_FINISHING) as pool:
-            team = size_scoring(node_resources(), self.workers)
+            team = size_scoring(nodes_for_screening(tasks[0].uri, self.workers, self.display.say), self.workers)
             self.display.doing(f"Waiting for {team}")
             for block, found in score_all(tasks, self.screener, team):
                 slide = slides[block.slide]

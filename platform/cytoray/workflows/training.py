@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from cytoray import storage as files
+from cytoray.cluster.admission import nodes_for_training
 from cytoray.cluster.connection import connected
 from cytoray.cluster.tiles import write_parts
 from cytoray.cluster.trainer import run_on_workers
-from cytoray.cluster.workers import Workers, node_resources, size_workers
+from cytoray.cluster.workers import Workers, size_workers
 from cytoray.data.dataset import Reading
 from cytoray.data.training_tiles import TrainingTiles
 from cytoray.methods import get_method
@@ -60,7 +61,7 @@ def train(
     """
     with Display(quiet) as display, contextlib.ExitStack() as stack:
         chosen = get_method(method)
-        recipe_name, resolved = choose_recipe(chosen, recipe, settings or {}, partial(inputs.has_gpus, stack))
+        recipe_name, resolved = choose_recipe(chosen, recipe, settings or {}, partial(inputs.has_gpus, stack, display))
         inputs.check_options(name, seed)
         root = output_folder(files.home() if storage is None else storage)
         folder = None if out is None else output_folder(out)
@@ -81,7 +82,7 @@ def train(
 
         display.doing("Starting Ray")
         stack.enter_context(connected())
-        team = size_workers(node_resources(), workers, plan.batch_size)
+        team = size_workers(nodes_for_training(root, dataset.uri, workers, display.say), workers, plan.batch_size)
         display.say(f"{chosen.title}, recipe {recipe_name}, on {team}")
         display.doing("Cutting tiles")
         store = plan.cut(dataset, f"{root}/tiles", write_parts)

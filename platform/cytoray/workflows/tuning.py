@@ -10,10 +10,11 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from cytoray import storage as files
+from cytoray.cluster.admission import nodes_for_trials
 from cytoray.cluster.campaign import run_trials
 from cytoray.cluster.connection import connected
 from cytoray.cluster.tiles import write_parts
-from cytoray.cluster.workers import node_resources, size_trials
+from cytoray.cluster.workers import size_trials
 from cytoray.data.dataset import Reading
 from cytoray.data.samples import Dataset
 from cytoray.errors import UserError
@@ -73,7 +74,7 @@ def tune(
         _check_resources(concurrent, gpus)
         inputs.check_options(name, seed)
         method, changes = get_method(searched.method), searched.settings | dict(settings or {})
-        on_gpus = partial(inputs.has_gpus, stack) if gpus is None else lambda: gpus > 0
+        on_gpus = partial(inputs.has_gpus, stack, display) if gpus is None else lambda: gpus > 0
         recipe_name, base = choose_recipe(method, searched.recipe, changes, on_gpus)
         root = output_folder(files.home() if storage is None else storage)
         folder = None if out is None else output_folder(out)
@@ -95,7 +96,9 @@ def tune(
         display.doing("Fetching the starting weights")
         cut = partial(Plan.cut, dataset=dataset, root=f"{root}/tiles", write=write_parts)
         apart = None if reuse else f"{place}/stages"
-        planner = Planner(method, override(base, study.header.base), dataset, seed, root, cut, apart)
+        # A URI's credentials are not stored, so the one that this run was given stands.
+        stored = {name: value for name, value in study.header.base.items() if "***" not in str(value)}
+        planner = Planner(method, override(base, stored), dataset, seed, root, cut, apart)
         base_job = planner.job({})
         planner.check(searched)
         client = server.connect()
@@ -113,7 +116,8 @@ def tune(
 
         display.doing("Starting Ray")
         stack.enter_context(connected())
-        slots, team = size_trials(node_resources(), workers, concurrent, gpus)
+        nodes = nodes_for_trials(root, dataset.uri, workers, concurrent, gpus, display.say)
+        slots, team = size_trials(nodes, workers, concurrent, gpus)
         display.say(f"{method.title}, base recipe {study.header.recipe_name}; {slots} at a time, each on {team}")
         title = f"{searched.name} on {inputs.short_name(dataset)}"
         runs = stack.enter_context(campaign_runs(client, name, title, study, inputs.run_tags(base_job, dataset)))
