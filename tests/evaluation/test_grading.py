@@ -24,9 +24,9 @@ def findings(*rows):
     return Findings(CLASSES, boxes, each.argmax(1), scores, scores > 0.3, entropy(each), each, 10.0 + boxes[:, 0])
 
 
-def slide(name, *rows, cells=6000, grading=FITTED):
-    profile = SlideProfile(name, name, name, "screened", squamous_cells=cells)
-    return profiled(profile, findings(*rows), ["NILM"], CUT_OFFS, grading, 5000)
+def slide(name, *rows, cells=4, grading=FITTED, problem=""):
+    profile = SlideProfile(name, name, name, "screened", problem, squamous_cells=cells)
+    return profiled(profile, findings(*rows), ["NILM"], CUT_OFFS, grading, 4)
 
 
 def test_the_profile_by_hand():
@@ -42,11 +42,26 @@ def test_no_slide_is_negative_without_the_lowest_threshold(thresholds):
     assert slide("a", NORMAL, grading=Grading(0.5, thresholds)).grade is None
 
 
+def test_high_grade_cells_do_not_pass_under_a_threshold_for_low_grade_ones():
+    low_only = Grading(0.5, {"ASC-US+": 90, "LSIL+": 90})
+    assert [slide("a", *[cell] * 50, grading=low_only).grade for cell in (LOW, HIGH)] == ["NILM", None]
+
+
+def test_a_slide_on_which_the_model_finds_few_of_the_cells_is_not_negative():
+    blind = slide("a", *[NORMAL] * 24, cells=100)
+    assert (blind.status, blind.grade, slide("a", *[NORMAL] * 25, cells=100).grade) == ("inadequate", None, "NILM")
+
+
+def test_a_damaged_slide_keeps_an_abnormal_grade_and_no_other():
+    damaged = [slide("a", cell, problem="Damaged.") for cell in (HIGH, NORMAL)]
+    assert [(each.status, each.grade) for each in damaged] == [("unreadable", "HSIL+"), ("unreadable", None)]
+
+
 def test_a_sparse_slide_is_never_negative_and_keeps_its_rank_if_abnormal():
     slides = [
         slide("negative", NORMAL),
         slide("negative, one doubtful cell", LOW),
-        slide("sparse", cells=4999),
+        slide("sparse", cells=3),
         SlideProfile("broken", "", "", "unreadable"),
         slide("sparse, one doubtful cell", LOW, cells=3),
         slide("low", *[LOW] * 50),
@@ -68,8 +83,9 @@ def test_thresholds_are_fitted_for_sensitivity_and_judged_by_hand():
     truth = np.array([CUT_OFFS.truth(label, BETHESDA) for label in labels])
     evidence = np.array([[0, 0, 0, 0], [2, 0, 0, 0], [9, 1, 0, 0], [4, 0, 0, 0], [20, 9, 3, 0], [7, 7, 7, 7]])
     names = list(CUT_OFFS.starts)
-    assert fit_thresholds(names, evidence, truth, 1) == {"ASC-US+": 3, "LSIL+": 5, "HSIL+": 1.5}
-    assert fit_thresholds(names, evidence, truth, 0.3)["ASC-US+"] == 14.5
+    expected = {"ASC-US+": 2.848, "LSIL+": 3.225, "HSIL+": 1.040}  # sinh((arsinh 4 + arsinh 2) / 2), and so on.
+    assert fit_thresholds(names, evidence, truth, 1) == pytest.approx(expected, abs=1e-3)
+    assert fit_thresholds(names, evidence, truth, 0.3)["ASC-US+"] == pytest.approx((9 * 20) ** 0.5, rel=0.01)
 
     judged = judge_grades(names, evidence, truth, list("abcdef"), Grading(0.5, {"ASC-US+": 8, "HSIL+": 1.5}))
     lowest = judged["ASC-US+"]  # The last slide is under its threshold, but graded above it.

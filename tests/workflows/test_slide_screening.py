@@ -165,6 +165,7 @@ def test_it_carries_on_per_slide_keeps_a_readers_labels_and_gives_the_same_on_on
 ):
     out = shutil.copytree(screened.out, lab.with_name(f"{lab.name}-again"))
     (out / screened.slides[0].folder / "profile.json").unlink()
+    (mine := out / screened.slides[0].folder / "notes.txt").write_text("mine")
     (out / "uncertain.csv").write_text(edited := (out / "uncertain.csv").read_text().replace(",,", ",HSIL,", 1))
     with pytest.raises(SystemExit, match="2"):
         main(["screen", trained.model, str(lab), "--out", str(out), "--min-cells", "10", "--workers", "1"])
@@ -175,6 +176,7 @@ def test_it_carries_on_per_slide_keeps_a_readers_labels_and_gives_the_same_on_on
         tables = (pd.read_csv(Path(folder, name)) for folder in (out, screened.out))
         pd.testing.assert_frame_equal(*tables, atol=1e-3)
     assert [file.read_text() for file in out.glob("*-edited-*")] == [edited]
+    assert mine.exists()
 
 
 def test_evaluate_judges_grades_on_slides_that_did_not_fit_them(trained, fitted_to, tmp_path):

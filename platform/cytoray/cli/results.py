@@ -105,7 +105,7 @@ def show_prediction(result: "PredictionResult") -> None:
 def show_screening(result: "ScreeningResult") -> None:
     def row(rank: int, slide: "SlideProfile") -> list[str]:
         numbers = f"{slide.flagged:,}", f"{slide.suspicion:.2f}", f"{slide.squamous_cells:,}"
-        read = ["–"] * len(numbers) if slide.status == "unreadable" else numbers
+        read = ["–"] * len(numbers) if slide.status == "unreadable" and not slide.flagged else numbers
         return [str(rank), slide.slide, slide.status, slide.grade or "–", *read]
 
     header = "", "Slide", "Status", "Grade", "Flagged", "Suspicion", "Squamous cells"

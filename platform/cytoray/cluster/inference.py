@@ -9,7 +9,7 @@ import pyarrow as pa
 import ray.data
 from ray import cloudpickle
 from ray.data import ExecutionResources
-from ray.exceptions import RayTaskError
+from ray.exceptions import RayError, RayTaskError
 from ray.util.annotations import RayDeprecationWarning
 
 from cytoray.cluster.tiles import first_user_error, quieten
@@ -18,6 +18,10 @@ from cytoray.startup import collect_rarely
 
 _IN_FLIGHT = 96 * 2**20  # Bytes of pixels for each reader, or they would run ahead until the object store is full.
 _READERS_PER_GPU = 12
+
+
+class Crashed(Exception):
+    """A process died, and again when its work was retried."""
 
 
 def size_scoring(nodes: Sequence[Node], asked: int | None) -> Workers:
@@ -60,6 +64,8 @@ def score_all[Header, Result](
             yield from map(cloudpickle.loads, batch["result"].to_pylist())
     except RayTaskError as error:
         raise first_user_error([error.cause]) or error from None
+    except RayError as error:
+        raise Crashed(str(error).strip().partition("\n")[0]) from error
 
 
 def _read(batch: pa.Table) -> Iterator[pa.Table]:

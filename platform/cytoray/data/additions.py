@@ -6,13 +6,14 @@ import shapely
 
 from cytoray.data.coverage import surroundings
 from cytoray.data.dataset import Reading, refuse_unsplit, survey
+from cytoray.data.groups import relate
 from cytoray.data.samples import ABNORMAL, Dataset, Sample
 from cytoray.errors import UserError
 
 _SAME_CELL = 0.25
 
 
-def open_addition(uri: str, dataset: Dataset) -> Dataset:
+def open_addition(uri: str, dataset: Dataset, group_by: str | None) -> Dataset:
     """With the classes of `dataset`, and the patients that it knows of."""
     # A one-class model's finding, accepted as it is, has no class to train on.
     hierarchy = dataclasses.replace(dataset.hierarchy, regions=(*dataset.hierarchy.regions, ("ignore", ABNORMAL)))
@@ -24,6 +25,8 @@ def open_addition(uri: str, dataset: Dataset) -> Dataset:
     for sample in added.samples:
         if twin := known.get(sample.content):
             sample.sources, sample.guessed = (*sample.sources, *twin.sources), twin.guessed
+            sample.attributes = twin.attributes
+    relate(added, dataset, group_by)
     return added
 
 

@@ -62,6 +62,18 @@ def name_slides(dataset: Dataset, pattern: str | None) -> None:
             sample.guessed += (source("original", match[1]),)
 
 
+def relate(other: Dataset, dataset: Dataset, pattern: str | None) -> None:
+    """Gives another data set's images the ids that their names have by `dataset`'s rules, wherever those apply."""
+    guesses = {key for sample in dataset.samples for key in sample.guessed}
+    for sample in other.samples:
+        path = PurePosixPath(sample.name)
+        for name in ("/".join(path.parts[-2:]), path.name) if path.is_absolute() else (sample.name,):
+            if pattern and (match := re.search(pattern, name)) and (slide := match[min(1, match.re.groups)]):
+                sample.sources += (source("slide", slide),)
+        sample.guessed += tuple({source("slide", path.name.partition(".")[0])} & guesses)
+    assign_groups(other, fix_leaks=True)
+
+
 def assign_groups(dataset: Dataset, fix_leaks: bool = False) -> None:
     """Joins samples that share any identity or look alike, directly or through others, and finds the leaks."""
     parent: dict[str, str] = {}

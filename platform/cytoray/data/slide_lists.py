@@ -6,29 +6,38 @@ from cytoray.data.readers.folders import known_label
 from cytoray.data.samples import Sample
 from cytoray.data.sources import data_files, gather, pictures_among
 from cytoray.errors import UserError, counted
-from cytoray.slides.files import is_slide
+from cytoray.slides.files import is_slide, stem
 from cytoray.slides.images import read_ahead
+
+_UNREAD_FORMATS = (".kfb", ".isyntax", ".i2syntax", ".sdpc", ".vsi", ".tmap", ".mdsx", ".zyp", ".nd2", ".lif", ".jp2")
 
 
 def list_slides(uri: str) -> tuple[list[Sample], list[str]]:
     """With what a manifest or annotations say of each, and notes. One that is listed and missing has no `uri`."""
     if not storage.exists(uri):
         raise UserError(f"{uri} does not exist. Check the path; a submitted job looks for it on the head node.")
-    is_folder = not storage.is_file(uri)
-    pictures = pictures_among(uri, data_files(uri)) if is_folder else {}
-    if is_folder and not pictures and not any(map(is_manifest, data_files(uri))):
-        raise UserError(f"{uri} holds no slide. Name a slide, a folder of them, or a manifest.")
-    annotations, problems = gather(uri, None, None)
+    files = [] if storage.is_file(uri) else data_files(uri)
+    pictures = pictures_among(uri, files)
+    foreign = {file.removeprefix(f"{uri}/"): file for file in files if file.lower().endswith(_UNREAD_FORMATS)}
+    if not (storage.is_file(uri) or pictures or any(map(is_manifest, files))):
+        raise UserError(f"{uri} holds no slide that cytoray reads. Name a slide, a folder of them, or a manifest.")
+    try:
+        annotations, problems = gather(uri, None, None)
+    except UserError as error:  # Annotations only keep labelled cells from being asked for again.
+        annotations, problems = gather(uri, "manifest", None)
+        problems.append(f"Annotations are not read: {error}")
     described = {sample.uri: sample for sample in annotations.samples if sample.uri}
-    missing = [sample for sample in annotations.samples if not sample.uri and not sample.cells]
-    others = {name: file for name, file in pictures.items() if file not in described}
+    others = {name: file for name, file in (pictures | foreign).items() if file not in described}
     kinds = dict(zip(others, read_ahead(is_slide, others.values()), strict=True))
     has_slides = any(kinds.values()) or any(map(is_slide, described))
-    samples = [*described.values(), *missing]
-    samples += [Sample(name, uri=others[name]) for name in others if kinds[name] or not has_slides]
+    small = [name for name in others if has_slides and not kinds[name] and name not in foreign]
+    samples = [*described.values(), *(Sample(name, uri=file) for name, file in others.items() if name not in small)]
+    found = {stem(sample.name) for sample in samples}
+    missing = (sample for sample in annotations.samples if not (sample.uri or sample.cells))
+    # A row that is repeated, or that fits several files, is among the problems, and its slide is screened.
+    samples += {sample.name: sample for sample in missing if stem(sample.name) not in found}.values()
     for sample in samples:
         stated = sample.label if sample.origin else None  # Any other folder may be named after a patient.
         sample.label = stated or known_label(sample.name, None)
-    small = [name for name in others if has_slides and not kinds[name]]
     notes = problems + counted("Small pictures beside the slides are not screened", small)
     return sorted(samples, key=lambda sample: sample.name), notes

@@ -16,6 +16,7 @@ from cytoray.slides.slide import Slide, nearest_zoom
 from cytoray.slides.squamous import REACH, squamous_nuclei
 
 _BLOCK = 2048  # Pixels across, at the model's scale.
+_NOTHING = np.zeros(0, np.uint8)
 
 
 @dataclass
@@ -45,17 +46,21 @@ class Strip:
         return len(self.rows) * len(self.tiling.starts(self.size)[0])
 
     def __call__(self) -> Iterator[tuple[Block, np.ndarray]]:
-        """Each block with its tiles. Damage ends the strip, and is told in a block that covers the rest."""
+        """Each block with its tiles, or with its problem."""
         left, tiling = self.covers, self.tiling
         across = range(len(tiling.starts(self.size)[0]))
         try:
             with decoding(self.uri), open_slide(self.uri) as slide:
                 for rows, columns in product(_runs(self.rows, tiling.height), _runs(across, tiling.width)):
-                    block, pixels = self._read(slide, columns, rows)
+                    try:
+                        with decoding(self.uri):
+                            block, pixels = self._read(slide, columns, rows)
+                    except UserError as error:
+                        block, pixels = Block(self.slide, len(rows) * len(columns), problem=str(error)), _NOTHING
                     left -= block.covers
                     yield block, pixels
         except UserError as error:
-            yield Block(self.slide, left, problem=str(error)), np.zeros(0, np.uint8)
+            yield Block(self.slide, left, problem=str(error)), _NOTHING
 
     def _read(self, slide: Slide, columns: tuple[int, ...], rows: tuple[int, ...]) -> tuple[Block, np.ndarray]:
         tiling, (xs, ys) = self.tiling, self.tiling.starts(self.size)

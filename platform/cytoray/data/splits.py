@@ -7,8 +7,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from cytoray import storage
-from cytoray.data.groups import NOT_STATED, by_attribute, by_group, identities, without_groups
+from cytoray.data.groups import NOT_STATED, by_attribute, by_group, identities, identities_of, without_groups
 from cytoray.data.samples import SPLITS, Dataset, Sample, Split
+from cytoray.data.tables import fold
 from cytoray.errors import UserError, counted, suggest
 
 FORMAT = 1
@@ -54,10 +55,11 @@ def assign_splits(dataset: Dataset, ledger: str, remember: bool = True, seen: It
         remember_splits(dataset, ledger)
 
 
-def train_only(added: Dataset, ledger: str) -> list[str]:
+def train_only(added: Dataset, ledger: str, held_out: str | None) -> list[str]:
     """Puts new groups in the training split. Those of the others are left out, and returned by name."""
     stored = _read_ledger(ledger)
-    kept = without_groups(added.samples, {key for key, split in stored.items() if split != "train"})
+    barred = identities_of(sample for sample in added.samples if is_held_out(sample, held_out))
+    kept = without_groups(added.samples, barred | {key for key, split in stored.items() if split != "train"})
     left_out = sorted({sample.name for sample in added.samples} - {sample.name for sample in kept})
     added.samples = kept
     for sample in kept:
@@ -101,6 +103,11 @@ def hold_out(dataset: Dataset, rule: str) -> None:
     for sample in dataset.samples:
         sample.split = "test" if sample.name in names else sample.split or "train"
     dataset.notes.append(f"The test split is {rule}, of which training sees nothing.")
+
+
+def is_held_out(sample: Sample, rule: str | None) -> bool:
+    column, _, value = (rule or "").partition("=")
+    return bool(rule) and sample.attributes.get(fold(column), "").casefold() == value.strip().casefold()
 
 
 def _read_ledger(ledger: str) -> dict[str, Split]:

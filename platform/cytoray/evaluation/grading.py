@@ -35,11 +35,19 @@ class Grading:
 
     confidence: float = 0.5
     thresholds: dict[str, float] = field(default_factory=dict)
+    slides: int = 0
+    """So many fitted them."""
 
     def grade(self, evidence: Mapping[str, float]) -> str | None:
-        """The highest cut-off reached. No slide is called negative unless the lowest one was fitted."""
-        reached = [name for name in evidence if evidence[name] >= self.thresholds.get(name, np.inf)]
-        return reached[-1] if reached else NEGATIVE if next(iter(evidence), None) in self.thresholds else None
+        """The highest cut-off reached. Negative needs the lowest one fitted, and no cell at one that is not.
+
+        A few high-grade cells would pass under a threshold that was fitted to many low-grade ones.
+        """
+        if reached := [name for name in evidence if evidence[name] >= self.thresholds.get(name, np.inf)]:
+            return reached[-1]
+        covered = {*self.thresholds, *["SCC"] * ("HSIL+" in self.thresholds)}
+        is_open = any(value >= 1 for name, value in evidence.items() if name not in covered)
+        return NEGATIVE if next(iter(evidence), None) in self.thresholds and not is_open else None
 
 
 @dataclass(frozen=True)
@@ -97,14 +105,15 @@ def fit_thresholds(
     """Both arrays are (slides, cut-offs). A cut-off needs slides on both sides.
 
     Each threshold lies half way from the weakest slide that must reach it down to the next weaker one, which
-    costs no specificity and leaves room for a positive slide that is weaker than any seen.
+    costs no specificity and leaves room for a positive slide that is weaker than any seen. Counts span
+    orders of magnitude, so the way is measured in their ratio, by arsinh.
     """
     thresholds = {}
     for name, values, known in zip(names, evidence.T, truth.T, strict=True):
         if (known == 1).any() and (known == 0).any():
             weakest = choose_threshold(values, known == 1, sensitivity, 0)
             below = values[(known == 0) & (values < weakest)]
-            thresholds[name] = (weakest + float(below.max())) / 2 if len(below) else weakest
+            thresholds[name] = float(np.sinh(np.arcsinh([weakest, below.max()]).mean())) if len(below) else weakest
     return thresholds
 
 

@@ -9,12 +9,13 @@ from cytoray.evaluation.findings import Findings, SlideProfile
 from cytoray.evaluation.grading import NEGATIVE, CutOffs, Grading
 
 _PERCENTILES = (5, 25, 50, 75, 95)
+_FEWEST_FOUND = 0.25
 
 
 def profiled(
     slide: SlideProfile, findings: Findings, normal: Container[str], cut_offs: CutOffs, grading: Grading, min_cells: int
 ) -> SlideProfile:
-    """`slide` has its count of squamous cells already."""
+    """`slide` has its count of squamous cells already, and the problem if part of it could not be read."""
     members = {
         name: (findings.labels == label) & (findings.flagged | (name in normal))
         for label, name in enumerate(findings.classes)
@@ -32,10 +33,16 @@ def profiled(
         nuclear_areas=areas, evidence=evidence, suspicion=round(sum(evidence.values()), 4),
         grade=grading.grade(evidence),
     )  # fmt: skip
-    if slide.squamous_cells >= min_cells:
+    cells, grade = slide.squamous_cells, None if slide.grade == NEGATIVE else slide.grade
+    if slide.problem:
+        problem = slide.problem + f" What could be read has {flagged:,} flagged, in findings.csv." * bool(flagged)
+        return dataclasses.replace(slide, status="unreadable", problem=problem, grade=grade)
+    if cells < min_cells:
+        problem = f"About {cells:,} squamous cells, and {min_cells:,} are needed to call a slide negative."
+    elif findings.areas is not None and len(findings) < _FEWEST_FOUND * cells:
+        problem = f"The model found {len(findings):,} nuclei among about {cells:,} cells. Check the stain and scale."
+    else:
         return slide
-    problem = f"About {slide.squamous_cells:,} squamous cells, and {min_cells:,} are needed to call a slide negative."
-    grade = None if slide.grade == NEGATIVE else slide.grade
     return dataclasses.replace(slide, status="inadequate", problem=problem, grade=grade)
 
 

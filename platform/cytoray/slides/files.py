@@ -52,7 +52,9 @@ def find_pictures(files: list[str]) -> dict[str, str]:
         else:
             pictures[file] = file
     for folder, parts in series.items():
-        if len({uid for part in parts for uid in _SERIES_UID.findall(storage.read_start(part, 2**16))[-1:]}) > 1:
+        with decoding(folder):
+            uids = {uid for part in parts for uid in _SERIES_UID.findall(storage.read_start(part, 2**16))[-1:]}
+        if len(uids) > 1:
             raise UserError(f"{folder} holds DICOM files of several slides. Give each slide a folder of its own.")
         pictures[folder] = max(parts, key=storage.size)
     return pictures

@@ -36,8 +36,9 @@ def challenge(holder: TrainedModel, card: Card, dataset: Dataset, found: Sequenc
         for each, results in ((kind, [by_name[sample.name] for sample in fair]), (holder.kind, theirs))
     )
     scores = f"the new version scores {new:.3f} against {old:.3f} on {len(fair)} validation images"
-    if new >= old - _SAME and card.grading.thresholds and card.grading != holder.card.grading:
-        return True, f"{scores}, and has newly fitted grades"
-    if holder.card.grading.thresholds and not card.grading.thresholds:
-        return False, f"it grades slides, and the new version was trained without --slides; {scores}"
+    ours, held = card.grading, holder.card.grading
+    if lost := [name for name in held.thresholds if name not in ours.thresholds]:
+        return False, f"it grades {', '.join(lost)}, for which the new version lacks --slides; {scores}"
+    if new >= old - _SAME and ours.thresholds and ours.slides > held.slides:
+        return True, f"{scores}, and its grades were fitted to more slides"
     return new > old, scores

@@ -8,8 +8,10 @@ import numpy as np
 
 from cytoray import storage
 from cytoray.data.dataset import Reading, all_problems, refuse, survey
-from cytoray.data.groups import identities, identities_of, without_groups
+from cytoray.data.groups import identities, identities_of, relate, without_groups
+from cytoray.data.hierarchy import Hierarchy, load_hierarchy
 from cytoray.data.samples import Dataset, Sample
+from cytoray.data.splits import is_held_out
 from cytoray.errors import UserError, counted
 from cytoray.evaluation.findings import SlideProfile
 from cytoray.evaluation.grading import Grading, GradingSettings, fit_thresholds, judge_grades
@@ -32,17 +34,30 @@ def labelled_slides(dataset: Dataset) -> Dataset:
     return dataclasses.replace(dataset, samples=labelled, notes=dataset.notes + notes)
 
 
-def slides_to_fit(uri: str, reading: Reading, data: Dataset, also_trained_on: Sequence[Sample]) -> Dataset:
+def slides_to_fit(
+    uri: str, reading: Reading, data: Dataset, also_trained_on: Sequence[Sample], held_out: str | None
+) -> Dataset:
     """Those of `data`'s training split are left out, and those of its test split or their own only judge the fit."""
-    slides = labelled_slides(
-        survey(uri, Reading(hierarchy=reading.hierarchy, mpp=reading.mpp, fix_leaks=reading.fix_leaks))
-    )
+    own = Reading(mpp=reading.mpp, fix_leaks=reading.fix_leaks)
+    slides = labelled_slides(survey(uri, own, _with_bethesda(data.hierarchy) if reading.hierarchy else None))
     refuse(all_problems(slides))
-    trained, tested = identities_of([*data.part("train"), *also_trained_on]), identities_of(data.part("test"))
+    if slides.synthetic and not data.synthetic:
+        raise UserError(f"--slides {uri} are synthetic, and cannot fit the grades of a model for real smears.")
+    relate(slides, data, reading.group_by)
+    trained, validated = identities_of([*data.part("train"), *also_trained_on]), identities_of(data.part("val"))
     unseen = without_groups(slides.samples, trained | set(data.parent[1] if data.parent else ()))
     if count := len(slides.samples) - len(unseen):
         data.notes.append(f"{count} of --slides are of groups that the model trains on, and do not fit its grades.")
-    held = {sample.group for sample in unseen if sample.split == "test" or tested.intersection(identities(sample))}
+    if not all(sample.sources for sample in (*unseen, *data.samples)):
+        data.notes.append(
+            "--data or --slides names no patients, so a patient may be in both unnoticed. Add manifests that do."
+        )
+    tested = identities_of(data.part("test"))
+    held = {
+        sample.group
+        for sample in without_groups(unseen, validated)
+        if sample.split == "test" or is_held_out(sample, held_out) or tested.intersection(identities(sample))
+    }
     slides.samples = [dataclasses.replace(each, split="test" if each.group in held else "val") for each in unseen]
     if len({slides.is_normal(sample.label) for sample in slides.part("val")}) < 2:
         raise UserError(
@@ -50,6 +65,12 @@ def slides_to_fit(uri: str, reading: Reading, data: Dataset, also_trained_on: Se
             "nor the test split. Add some."
         )
     return slides
+
+
+def _with_bethesda(hierarchy: Hierarchy) -> Hierarchy:
+    """Whatever their cells are called, slides are reported as NILM, ASC-H and so on."""
+    lacking = tuple(entry for entry in load_hierarchy("bethesda").classes if not hierarchy.find(entry.name))
+    return dataclasses.replace(hierarchy, classes=lacking + hierarchy.classes)
 
 
 def fit_grades(
@@ -62,12 +83,10 @@ def fit_grades(
     names = list(screener.cut_offs.starts)
     thresholds = fit_thresholds(names, *_arrays(screener, slides, judged, profiles), settings.sensitivity)
     fitted_on = identities_of(slides.part("val"))
-    grading = Grading(settings.confidence, thresholds)
+    grading = Grading(settings.confidence, thresholds, len(judged))
     card = dataclasses.replace(
         model.card, grading=grading, validated_on=tuple(sorted({*model.card.validated_on, *fitted_on}))
     )
-    for profile in profiles.values():
-        profile.grade = grading.grade(profile.evidence)
     parts = {split: slides.part(split) for split in ("val", "test")}
     results = {split: _summary(screener, slides, part, profiles, grading) for split, part in parts.items() if part}
     return card, {"synthetic": slides.synthetic, **results}

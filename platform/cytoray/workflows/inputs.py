@@ -13,9 +13,9 @@ from cytoray.cluster.connection import cluster_exists, connected
 from cytoray.data.additions import absorb, open_addition
 from cytoray.data.cells import relabel
 from cytoray.data.dataset import Reading, open_dataset
-from cytoray.data.groups import identities_of, without_groups
+from cytoray.data.groups import identities_of, relate, without_groups
 from cytoray.data.samples import SPLITS, Dataset
-from cytoray.data.splits import assign_splits, hold_out, ledger_of, remember_splits, train_only
+from cytoray.data.splits import assign_splits, hold_out, is_held_out, ledger_of, remember_splits, train_only
 from cytoray.data.synthetic import ensure_smears
 from cytoray.errors import UserError, counted
 from cytoray.methods.base import Method, Plan
@@ -83,20 +83,19 @@ def split_data(
     stack.enter_context(in_use(root, display.say))
     display.doing("Drawing synthetic smears" if data is None else "Reading the data")
     dataset = open_dataset(ensure_smears(f"{root}/synthetic") if data is None else str(data), reading)
-    additions = [
-        open_addition(str(uri), dataset) for uri in ([extras.add] if isinstance(extras.add, str | Path) else extras.add)
-    ]
+    tables = [extras.add] if isinstance(extras.add, str | Path) else extras.add
+    additions = [open_addition(str(uri), dataset, reading.group_by) for uri in tables]
     kind.select(dataset)
     if held_out is not None:
         hold_out(dataset, held_out)
     assign_splits(dataset, ledger, seen=parent.trained_on if parent else ())
     if parent:
         keep_unseen(dataset, parent)
-    _add_to_training(dataset, additions, ledger)
-    masks = None if extras.masks is None else _split_masks(str(extras.masks), dataset, root, reading, ledger)
+    _add_to_training(dataset, additions, ledger, held_out)
+    masks = None if extras.masks is None else _split_masks(str(extras.masks), dataset, root, reading, held_out)
     if extras.slides is not None:
         others = [each for part in (*additions, masks) if part for each in part.part("train")]
-        dataset.slides = slides_to_fit(str(extras.slides), reading, dataset, others)
+        dataset.slides = slides_to_fit(str(extras.slides), reading, dataset, others, held_out)
     dataset = as_fields(dataset, root, stack, display)
     for added in additions:
         dataset.samples += as_fields(added, root, stack, display, dataset.mpp).samples if added.samples else []
@@ -107,18 +106,18 @@ def split_data(
     return dataset
 
 
-def _add_to_training(dataset: Dataset, additions: list[Dataset], ledger: str) -> None:
+def _add_to_training(dataset: Dataset, additions: list[Dataset], ledger: str, held_out: str | None) -> None:
     """Cells of an image that training has already go into that. `additions` keep the other images."""
     training = dataset.part("train")
     for added in additions:
-        left_out = train_only(added, ledger)
+        left_out = train_only(added, ledger, held_out)
         dataset.notes += counted("Added cells are not used on images of the validation and test groups", left_out)
         dataset.notes.append(f"--add gives training {sum(added.class_counts().values()):,} labelled cells.")
         absorb(training, added)
         training += added.samples
 
 
-def _split_masks(uri: str, dataset: Dataset, root: str, reading: Reading, ledger: str) -> Dataset:
+def _split_masks(uri: str, dataset: Dataset, root: str, reading: Reading, held_out: str | None) -> Dataset:
     """Their own scale goes before --mpp, which is the cells'. No group is on two sides, here and there."""
     uri = ensure_smears(f"{root}/synthetic") if uri == "synthetic" else uri
     masks = open_dataset(uri, Reading(fix_leaks=reading.fix_leaks))
@@ -126,7 +125,11 @@ def _split_masks(uri: str, dataset: Dataset, root: str, reading: Reading, ledger
         if reading.mpp is None:
             raise UserError(f"--masks {uri} states no scale. Give it in a manifest's column mpp, or with --mpp.")
         masks = open_dataset(uri, Reading(mpp=reading.mpp, fix_leaks=reading.fix_leaks))
-    assign_splits(masks, ledger, remember=False)
+    relate(masks, dataset, reading.group_by)
+    masks.samples = without_groups(
+        masks.samples, identities_of(each for each in masks.samples if is_held_out(each, held_out))
+    )
+    assign_splits(masks, ledger := ledger_of(root, held_out), remember=False)
     sides = {split: identities_of(each for each in dataset.samples if each.split != split) for split in SPLITS}
     masks.samples = [each for split in SPLITS for each in without_groups(masks.part(split), sides[split])]
     remember_splits(masks, ledger)

@@ -1,5 +1,6 @@
 """`screen`: slides in, and out their findings, a worklist and a page to review them."""
 
+import contextlib
 import dataclasses
 import io
 from dataclasses import dataclass
@@ -115,13 +116,16 @@ def _grading_notes(screener: Screener) -> list[str]:
 def _describe(
     screener: Screener, sample: Sample, profile: SlideProfile, findings: Findings
 ) -> tuple[dict[str, bytes], dict[str, Any]]:
-    with decoding(profile.uri), open_slide(profile.uri) as slide:
-        labelled = sample.boxes(clipped=False) + np.array(slide.origin * 2) * (sample.frame == "scanned")
-        uncertain, false = mining.most_uncertain(findings, labelled), np.zeros(0, int)
+    files, origin, uncertain, false = {}, (0, 0), np.zeros(0, int), np.zeros(0, int)
+    # Damage that keeps the pictures from being drawn must not cost the findings.
+    with contextlib.suppress(UserError), decoding(profile.uri), open_slide(profile.uri) as slide:
+        origin = slide.origin
+        labelled = sample.boxes(clipped=False) + np.array(origin * 2) * (sample.frame == "scanned")
+        uncertain = mining.most_uncertain(findings, labelled)
         if screener.is_negative(profile.label):
             false = mining.hard_negatives(findings, labelled, screener.model.card.grading.confidence)
         files = gallery_files(slide, profile, findings, uncertain, false)
-        files["findings.geojson"] = geojson(findings, slide.origin)
+    files["findings.geojson"] = geojson(findings, origin)
     columns, parquet = findings.table(), io.BytesIO()
     pq.write_table(pa.table(columns | {"label": pa.array(columns["label"], pa.string())}), parquet)
     files["findings.parquet"] = parquet.getvalue()
@@ -157,7 +161,10 @@ def _worklist(slides: list[SlideProfile], screener: Screener) -> bytes:
             *(slide.counts.get(name) for name in screener.classes),
             slide.folder,
         ]
-        return [*(values[name] for name in always), *(None if slide.status == "unreadable" else each for each in read)]
+        return [
+            *(values[name] for name in always),
+            *(None if slide.status == "unreadable" and not slide.flagged else each for each in read),
+        ]
 
     header = ["rank", *always, *numbers, *screener.classes, "folder"]
     return format_table(header, ([rank, *row(slide)] for rank, slide in enumerate(slides, start=1)))

@@ -3,16 +3,17 @@
 import dataclasses
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any
 
 from cytoray import storage
 from cytoray.data.groups import identities
 from cytoray.data.readers.reviewed import group_of
 from cytoray.data.samples import Sample
-from cytoray.data.slide_windows import Strip, strips
+from cytoray.data.slide_windows import Block, Strip, strips
 from cytoray.data.tables import fold
 from cytoray.errors import UserError
 from cytoray.evaluation.detection import Detections
@@ -21,7 +22,7 @@ from cytoray.evaluation.grading import CONVENTIONAL, LIQUID_BASED
 from cytoray.evaluation.worklist import profiled
 from cytoray.methods.screener import Screener
 from cytoray.recipes import restore
-from cytoray.slides.files import content_id, decoding, open_slide, stem
+from cytoray.slides.files import content_id, decoding, is_picture, open_slide, stem
 from cytoray.slides.images import read_ahead
 from cytoray.slides.slide import nearest_zoom
 from cytoray.version import VERSION
@@ -71,10 +72,10 @@ class SlideRun:
             slides.append(slide)
             self.display.advance("Opening the slides", len(slides), len(samples))
         if any(slide.strips for slide in slides):
-            self._score(slides)
-        for slide in slides:
-            if slide.profile.status == "unreadable":  # What an earlier file of its name showed no longer holds.
-                storage.remove_folder(f"{self.out}/{slide.profile.folder}")
+            self._score_all(slides)
+        for slide in (slide for slide in slides if slide.sample.content and not slide.stored):
+            if self._earlier(slide).get("id", slide.sample.content) != slide.sample.content:
+                self._forget(slide)  # They are of another file of its name.
         return slides
 
     def _open(self, number: int, sample: Sample) -> Slide:
@@ -82,7 +83,11 @@ class SlideRun:
         slide = Slide(sample, SlideProfile(sample.name, sample.uri or "", folder, "screened", label=sample.label))
         try:
             if sample.uri is None:
-                raise UserError(f"{sample.origin} lists it, but there is no such file, or more than one.")
+                raise UserError(f"{sample.origin} lists it, but there is no such file.")
+            if not is_picture(sample.uri):
+                raise UserError(
+                    f"{sample.uri} is in a format that cytoray does not read. Export it as SVS or OME-TIFF."
+                )
             with decoding(sample.uri):
                 sample.content = sample.content or content_id(sample.uri)
                 given = sample.mpp, self.mpp, self._min_cells(sample), sample.label, len(sample.cells)
@@ -95,8 +100,7 @@ class SlideRun:
         return slide
 
     def _recall(self, slide: Slide) -> bool:
-        file = f"{self.out}/{slide.profile.folder}/{PROFILE}"
-        if storage.exists(file) and (stored := storage.read_versioned(file, FORMAT))["key"] == slide.key:
+        if (stored := self._earlier(slide)).get("key") == slide.key:
             slide.stored, slide.profile, slide.reused = stored, restore(SlideProfile, stored), True
         return slide.reused
 
@@ -118,28 +122,39 @@ class SlideRun:
             slide.strips = strips(number, uri, opened, mpp, dataclasses.replace(tiling, scale=zoom))
             slide.profile = dataclasses.replace(slide.profile, size=opened.size, mpp=mpp, group=group_of(sample))
 
-    def _score(self, slides: list[Slide]) -> None:
+    def _score_all(self, slides: list[Slide]) -> None:
+        """After a crash the first slide that is left runs alone, so that one bad file cannot hold up the others."""
         from cytoray.cluster.admission import nodes_for_screening  # A run that finds everything done needs no Ray.
         from cytoray.cluster.connection import connected
-        from cytoray.cluster.inference import score_all, size_scoring
+        from cytoray.cluster.inference import Crashed, score_all, size_scoring
 
-        tasks = [strip for slide in slides for strip in slide.strips]
+        self.display.doing("Starting Ray")
+        with connected():
+            first = next(slide.profile.uri for slide in slides if slide.strips)
+            team, alone = size_scoring(nodes_for_screening(first, self.workers, self.display.say), self.workers), False
+            while waiting := [slide for slide in slides if slide.strips][: 1 if alone else None]:
+                self.display.doing(f"Waiting for {team}")
+                try:
+                    self._collect(
+                        score_all([each for slide in waiting for each in slide.strips], self.screener, team), slides
+                    )
+                    alone = False
+                except Crashed as error:
+                    if alone:
+                        waiting[0].fail(f"A process died on {waiting[0].profile.uri} ({error}). Copy it again.")
+                    alone = not alone
+
+    def _collect(self, results: Iterable[tuple[Block, list[Detections]]], slides: list[Slide]) -> None:
         left = [sum(strip.covers for strip in slide.strips) for slide in slides]
         total, done, finished = sum(left), 0, left.count(0)
-        tiles: dict[int, dict[int, Detections]] = defaultdict(dict)
+        scored: dict[int, list[tuple[Block, list[Detections]]]] = defaultdict(list)
         finishing: list[Future[None]] = []
-        self.display.doing("Starting Ray")
-        with connected(), ThreadPoolExecutor(_FINISHING) as pool:
-            team = size_scoring(nodes_for_screening(tasks[0].uri, self.workers, self.display.say), self.workers)
-            self.display.doing(f"Waiting for {team}")
-            for block, found in score_all(tasks, self.screener, team):
-                slide = slides[block.slide]
-                tiles[block.slide] |= zip(block.tiles, found, strict=True)
-                slide.profile.squamous_cells += block.squamous_cells
-                slide.profile.problem = slide.profile.problem or block.problem
+        with ThreadPoolExecutor(_FINISHING) as pool:
+            for block, found in results:
+                scored[block.slide].append((block, found))
                 left[block.slide], done = left[block.slide] - block.covers, done + block.covers
                 if not left[block.slide]:
-                    finishing.append(pool.submit(self._finish, slide, tiles.pop(block.slide)))
+                    finishing.append(pool.submit(self._finish, slides[block.slide], scored.pop(block.slide)))
                     finished += 1
                     while len(finishing) > 2 * _FINISHING:
                         finishing.pop(0).result()
@@ -147,27 +162,33 @@ class SlideRun:
             for future in finishing:
                 future.result()
 
-    def _finish(self, slide: Slide, tiles: dict[int, Detections]) -> None:
+    def _finish(self, slide: Slide, scored: list[tuple[Block, list[Detections]]]) -> None:
         """The profile goes last, so that a slide's results are whole or are made again."""
-        if slide.profile.problem:
-            return slide.fail(slide.profile.problem)
         screener, folder = self.screener, f"{self.out}/{slide.profile.folder}"
+        tiles = {tile: each for block, found in scored for tile, each in zip(block.tiles, found, strict=True)}
         findings, grading = screener.findings(slide.strips[0], tiles), screener.model.card.grading
-        profile = profiled(
-            slide.profile, findings, screener.normal, screener.cut_offs, grading, self._min_cells(slide.sample)
+        read = dataclasses.replace(
+            slide.profile,
+            squamous_cells=sum(block.squamous_cells for block, _ in scored),
+            problem=next((block.problem for block, _ in scored if block.problem), ""),
         )
-        try:
-            files, more = self.describe(slide.sample, profile, findings) if self.describe else ({}, {"uri": ""})
-        except UserError as error:
-            return slide.fail(str(error))
-        slide.profile, slide.stored = (
-            profile,
-            {"format": FORMAT, "key": slide.key, **dataclasses.asdict(profile), **more},
-        )
-        storage.remove_folder(folder)
-        for name, content in {**files, PROFILE: storage.to_json(slide.stored)}.items():
+        profile = profiled(read, findings, screener.normal, screener.cut_offs, grading, self._min_cells(slide.sample))
+        files, more = self.describe(slide.sample, profile, findings) if self.describe else ({}, {"uri": ""})
+        stored = {"format": FORMAT, "key": "" if read.problem else slide.key, "id": slide.sample.content}
+        stored |= {**dataclasses.asdict(profile), **more, "files": list(files)}
+        self._forget(slide)
+        for name, content in {**files, PROFILE: storage.to_json(stored)}.items():
             storage.write_bytes(f"{folder}/{name}", content)
-        return None
+        slide.profile, slide.stored, slide.strips = profile, stored, []
+
+    def _earlier(self, slide: Slide) -> dict[str, Any]:
+        file = f"{self.out}/{slide.profile.folder}/{PROFILE}"
+        return storage.read_versioned(file, FORMAT) if storage.exists(file) else {}
+
+    def _forget(self, slide: Slide) -> None:
+        """Only what a run wrote: a reader may have saved a file there too."""
+        for name in (PROFILE, *self._earlier(slide).get("files", ())):
+            storage.remove_file(f"{self.out}/{slide.profile.folder}/{PurePath(name).name}")
 
     def _min_cells(self, sample: Sample) -> int:
         is_conventional = fold(sample.attributes.get("preparation", "")).startswith(("conventional", "smear"))

@@ -101,7 +101,10 @@ class Profiler:
         return counts, boxes, final, torch.cat([areas, alone, unruled], 1)
 
     def graphs(self) -> dict[str, Graph]:
-        network, classes = self.network, {"probabilities": "(cells, classes), before the rule on nuclear area"}
+        network, classes = (
+            self.network,
+            {"probabilities": "(cells, classes) of patches centred on nuclei, before the rule on area"},
+        )
         shape = network.tiling.height - 2 * network.rim, network.tiling.width - 2 * network.rim
         pixels = {"probabilities": f"(tiles, 3, height, width): background, cytoplasm, nucleus, at {network.mpp:g} µm"}
         graphs = {"segmenter": Graph(lambda tiles: (self.segment(tiles),), shape, pixels)}
