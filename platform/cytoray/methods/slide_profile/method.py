@@ -99,13 +99,17 @@ def _segmenter(recipe: ProfileRecipe, unet: UNetSettings, dataset: Dataset) -> t
         marked = [each for each in around_nuclei(dataset, settings.crop * recipe.mpp - 1).part("train") if each.marks]
     shown = sum(len(tiling.of(sample).origins(sample.size)) ** 0.5 for sample in training if sample.size)
     often = settings.marks / (1 - settings.marks) * shown / max(1, len(marked))
+    # Spread evenly among one another, so that every worker's share has both.
+    placed = [(number / len(part), each) for part in (training, marked) for number, each in enumerate(part)]
+    training = [each for _, each in sorted(placed, key=lambda pair: pair[0])]
+    showings = tuple(often if sample.marks else 1 for sample in training)
     # Without their classes, so that correcting a label does not train the segmenter again.
     samples = [
         dataclasses.replace(sample, cells=[cell._replace(label="") for cell in sample.cells if not sample.marks])
-        for sample in (*training, *marked, *(sample for sample in outlined if sample.split == "val"))
+        for sample in (*training, *(sample for sample in outlined if sample.split == "val"))
     ]
     stage = Stage(
-        "segmenter", settings.schedule, segmenting.TrainingSettings(unet, settings, len(training), often),
+        "segmenter", settings.schedule, segmenting.TrainingSettings(unet, settings, showings),
         segmenting.Segmenting, True, "masks", segmenting.PREFIX,
     )  # fmt: skip
     return stage, StageData(dataclasses.replace(source, samples=samples), tiling, masks=True)

@@ -28,9 +28,8 @@ _SHIFT = 0.15
 class TrainingSettings:
     unet: UNetSettings
     segmenter: SegmenterSettings
-    outlined: int
-    """So many of the training images are outlined. They come before those that are only marked."""
-    marked_showings: float
+    showings: tuple[float, ...]
+    """Of each training image, if it is one tile."""
 
 
 class Segmenting(Task):
@@ -47,8 +46,7 @@ class Segmenting(Task):
     def showings(self, chunk: Batch, generator: torch.Generator) -> Tensor:
         """An image of many tiles is shown more than one of few, but not in proportion."""
         images = chunk["image"].cpu()
-        each = torch.where(images < self.settings.outlined, 1, self.settings.marked_showings)
-        expected = each * torch.bincount(images)[images] ** -0.5
+        expected = torch.tensor(self.settings.showings)[images] * torch.bincount(images)[images] ** -0.5
         return (expected + torch.rand(len(expected), generator=generator)).long()
 
     def augment(self, batch: Batch) -> Batch:
