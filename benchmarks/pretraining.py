@@ -24,7 +24,7 @@ from cytoray.methods.dasimclr.recipe import PAPER
 from cytoray.methods.dasimclr.task import Pretraining, PretrainSettings
 from cytoray.recipes import override
 from cytoray.training.hardware import autocast, fastest_precision, local_device, tune_process
-from cytoray.training.loop import Stepper
+from cytoray.training.stepper import Stepper
 from cytoray.training.task import Runtime
 
 os.environ["LIGHTLY_DID_VERSION_CHECK"] = "True"  # Else importing it asks a server for the latest version.

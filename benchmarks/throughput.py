@@ -24,7 +24,7 @@ from cytoray.methods import get_method
 from cytoray.recipes import override
 from cytoray.training.feed import Batch, Feed
 from cytoray.training.hardware import autocast, fastest_precision, local_device, tune_process
-from cytoray.training.loop import Stepper
+from cytoray.training.stepper import Stepper
 from cytoray.training.task import Runtime
 
 DEVICE = local_device()

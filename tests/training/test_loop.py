@@ -8,8 +8,9 @@ from torch import nn
 
 from cytoray.errors import UserError
 from cytoray.training.feed import Feed
-from cytoray.training.loop import Stepper, WeightAverage, fit
+from cytoray.training.loop import fit
 from cytoray.training.stages import Stage, run_stages, store_weights
+from cytoray.training.stepper import Stepper, WeightAverage
 from cytoray.training.task import Runtime, Schedule, Task
 from helpers import CPU, prepare
 

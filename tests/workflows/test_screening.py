@@ -21,8 +21,8 @@ from cytoray.methods.dasimclr.task import Pretraining, PretrainSettings
 from cytoray.recipes import override
 from cytoray.tracking import server
 from cytoray.training import collectives
-from cytoray.training.loop import Stepper
 from cytoray.training.stages import read_weights
+from cytoray.training.stepper import Stepper
 from cytoray.training.task import Runtime
 from helpers import CPU, TINY, prepare
 from slide_helpers import glass, with_cells, write_lab

@@ -26,6 +26,10 @@ from cytoray.training.hardware import tune_process
 from cytoray.training.task import Progress, Reporter
 
 
+class WorkersLost(Exception):
+    """A worker failed or died, perhaps with its node. Its stage has a checkpoint to carry on from."""
+
+
 def run_on_workers[T](
     work: Callable[[Feed, Reporter], T], store: TrainingTiles, workers: Workers, report: Reporter
 ) -> T:
@@ -50,7 +54,10 @@ def run_on_workers[T](
         try:
             trainer.fit()
         except ray.train.WorkerGroupError as error:
-            raise first_user_error(list(error.worker_failures.values())) or error from None
+            failures = list(error.worker_failures.values())
+            if mistake := first_user_error(failures):
+                raise mistake from None
+            raise WorkersLost(str(failures[0]).strip().splitlines()[-1][:200]) from error
         except SystemExit:  # Ray Train answers Ctrl-C with the exit status of success.
             raise KeyboardInterrupt from None
         finally:

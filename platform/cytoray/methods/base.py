@@ -11,7 +11,7 @@ from cytoray.data.tiling import Tiling
 from cytoray.data.training_tiles import TrainingTiles, Writer, build_tiles, write_here
 from cytoray.evaluation.grading import GradingSettings
 from cytoray.methods.kind import Kind, Predictor
-from cytoray.recipes import Count
+from cytoray.recipes import Amount, Count
 from cytoray.training.feed import Feed
 from cytoray.training.stages import Computation, Stage, StageResult, Weights
 
@@ -25,6 +25,8 @@ class Recipe:
     """Use torch.compile. If null, on GPUs only."""
     micro_batch: Count | None = None
     """The most images in one pass on one worker. Larger batches are accumulated."""
+    checkpoint_seconds: Amount = 120
+    """Between two checkpoints, and so about the most work that a kill costs."""
     operating: Any = None
     """How the threshold is chosen. Each kind of model has its own settings."""
 

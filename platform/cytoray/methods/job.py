@@ -64,7 +64,7 @@ class Job:
             offered = set(collectives.gathered(fastest_precision(feed.device)))
             precision = offered.pop() if len(offered) == 1 else "fp32"
         compiled = feed.device.type == "cuda" if self.recipe.compile is None else self.recipe.compile
-        runtime = Runtime(self.seed, precision, compiled, self.recipe.micro_batch)
+        runtime = Runtime(self.seed, precision, compiled, self.recipe.micro_batch, self.recipe.checkpoint_seconds)
         stages = run_stages(self.plan.stages, self.start, self.source, self.root, feed, runtime, report)
         method, weights = get_method(self.method), stages[-1].weights if stages else (self.start,)
         if method.fit:

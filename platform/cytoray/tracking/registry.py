@@ -1,13 +1,17 @@
 """Registered models and their `champion`."""
 
+import contextlib
 import re
 import shutil
 import tempfile
+import time
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version as installed_version
 from pathlib import Path
+from typing import Any
 
 import mlflow
 from mlflow import MlflowClient
@@ -21,6 +25,7 @@ from cytoray.tracking import server
 from cytoray.tracking.runs import Run
 
 CHAMPION = "champion"
+_CONTEST, _CONTEST_SECONDS = "contest", 600
 SCHEMES = ("models:/", "runs:/")
 _NEEDED_TO_PREDICT = (
     "mlflow torch torchvision timm safetensors numpy pandas pillow pyarrow scipy shapely fsspec pyyaml "
@@ -80,7 +85,7 @@ def register(
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
     created = run.client.create_model_version(
-        name, logged.model_uri, run.id, tags, description=description, model_id=logged.model_id
+        name, logged.model_uri, run.id, tags | {_CONTEST: "pending"}, description=description, model_id=logged.model_id
     )
     return int(created.version)
 
@@ -110,6 +115,25 @@ def versions(name: str | None = None) -> list[ModelVersion]:
 def champion(client: MlflowClient, name: str) -> int | None:
     version = client.get_registered_model(name).aliases.get(CHAMPION)
     return None if version is None else int(version)
+
+
+@contextlib.contextmanager
+def in_turn(client: MlflowClient, name: str, version: int) -> Iterator[None]:
+    """Versions challenge the champion in the order of their numbers, so that no job overwrites another's verdict.
+
+    MLflow has no lock, but it never gives out a number twice. A job that died before its turn is waited for a while.
+    """
+
+    def is_ahead(entry: Any) -> bool:
+        is_recent = entry.creation_timestamp / 1000 > time.time() - _CONTEST_SECONDS
+        return int(entry.version) < version and _CONTEST in entry.tags and is_recent
+
+    try:
+        while any(map(is_ahead, client.search_model_versions(f"name = '{name}'", order_by=["version_number DESC"]))):
+            time.sleep(1)
+        yield
+    finally:
+        client.delete_model_version_tag(name, str(version), _CONTEST)
 
 
 def promote(name: str, version: int) -> None:

@@ -5,6 +5,7 @@ import math
 import re
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -20,6 +21,9 @@ from cytoray.errors import without_credentials
 from cytoray.tracking import server
 from cytoray.training.task import Progress
 from cytoray.version import VERSION
+
+JOB, _HEARTBEAT = "job.key", "heartbeat"
+_SECONDS_PER_BEAT, _SECONDS_OF_SILENCE = 60, 900
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,11 @@ class Run:
     def log_progress(self, history: Iterable[Progress]) -> None:
         metrics = [_metrics(entry.metrics, entry.step, f"{entry.stage}/") for entry in history]
         self.client.log_batch(self.id, metrics=[metric for entry in metrics for metric in entry])
+
+    def complete(self, history: Iterable[Progress]) -> None:
+        """Adds what an outage or a kill kept from being logged."""
+        logged = self.logged_steps()
+        self.log_progress(entry for entry in history if (entry.stage, entry.step) not in logged)
 
     def logged_steps(self) -> set[tuple[str, int]]:
         """The stage and step of each report of progress that the run holds."""
@@ -63,18 +72,46 @@ def start_run(
     client: MlflowClient, experiment: str, name: str, tags: Mapping[str, Any], earlier: str | None = None
 ) -> Iterator[Run]:
     """The run ends as finished, failed or, after Ctrl-C, killed. `earlier` is a run to go on with."""
+    _end_silent_runs(client, experiment_id := server.experiment(client, experiment))
     with mlflow.start_run(
         earlier,
-        server.experiment(client, experiment),
+        experiment_id,
         without_credentials(name),
         nested=bool(mlflow.active_run()),
         tags=as_text({"code.version": VERSION, **_commit(), **tags}),
     ) as active:
+        ended = threading.Event()
+        threading.Thread(target=_beat, args=(client, active.info.run_id, ended), daemon=True).start()
         try:
             yield Run(client, active.info.run_id)
         except KeyboardInterrupt:
             mlflow.end_run("KILLED")
             raise
+        finally:
+            ended.set()
+
+
+def unfinished_run(client: MlflowClient, experiment: str, job: str) -> str | None:
+    """The last run of that job, unless it finished."""
+    runs = client.search_runs([server.experiment(client, experiment)], f"tags.`{JOB}` = '{job}'", max_results=1)
+    return runs[0].info.run_id if runs and runs[0].info.status != "FINISHED" else None
+
+
+def _beat(client: MlflowClient, run: str, ended: threading.Event) -> None:
+    while not ended.is_set():
+        with contextlib.suppress(Exception):  # An outage must not end the heartbeat.
+            client.set_tag(run, _HEARTBEAT, round(time.time()))
+        ended.wait(_SECONDS_PER_BEAT)
+
+
+def _end_silent_runs(client: MlflowClient, experiment: str) -> None:
+    """A driver that was killed could not end its own, nor those of its trials."""
+    running = client.search_runs([experiment], "attributes.status = 'RUNNING'")
+    oldest = time.time() - _SECONDS_OF_SILENCE
+    silent = {run.info.run_id for run in running if float(run.data.tags.get(_HEARTBEAT, "inf")) < oldest}
+    for run in running:
+        if {run.info.run_id, run.data.tags.get("mlflow.parentRunId")} & silent:
+            client.set_terminated(run.info.run_id, "KILLED")
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
 import pyarrow as pa
 import torch
@@ -16,6 +17,16 @@ from cytoray.training.memo import Batch, Memo
 Reader = Callable[[list[str]], Iterable[pa.Table]]
 
 MEMORY_BYTES = 2 * 2**30
+
+
+@dataclass
+class Place:
+    """How far one worker has come through its tiles."""
+
+    epoch: int = 0
+    draws: Tensor | None = None
+    """The state of its random numbers when that epoch began."""
+    rows: int = 0
 
 
 class Feed:
@@ -49,32 +60,40 @@ class Feed:
             return iter(self._kept[split])
         return self._stream(shuffle.sample(files, len(files)) if shuffle else files, split)
 
-    def batches(self, size: int, showings: Callable[[Batch, torch.Generator], Tensor], seed: int) -> Iterator[Batch]:
-        """Training batches without end. An epoch shows each tile `showings` times; `copy` marks all but the first."""
-        generator, shuffle = torch.Generator().manual_seed(seed), random.Random(seed)
+    def batches(
+        self, size: int, showings: Callable[[Batch, torch.Generator], Tensor], seed: int, place: Place | None = None
+    ) -> Iterator[Batch]:
+        """Training batches without end. An epoch shows each tile `showings` times; `copy` marks all but the first.
+
+        They go on from `place`, which is kept at the end of the last batch.
+        """
+        place, generator = place or Place(), torch.Generator().manual_seed(seed)
+        if place.draws is not None:
+            generator.set_state(place.draws)
         pieces: list[Batch] = []
-        lacking = size
+        lacking, passed = size, place.rows
         while True:
-            shown = 0
-            for chunk in self.chunks("train", shuffle):
-                counts = showings(chunk, generator)
-                rows = torch.repeat_interleave(counts)
-                shown += len(rows)
+            place.draws, place.rows = generator.get_state(), 0
+            for chunk in self.chunks("train", random.Random(f"{seed} {place.epoch}")):
+                rows = torch.repeat_interleave(showings(chunk, generator))
                 copies = rows.diff(prepend=rows.new_tensor([-1])) == 0
-                order = torch.randperm(len(rows), generator=generator)
+                order = torch.randperm(len(rows), generator=generator)[passed:]
+                place.rows, passed = place.rows + len(rows) - len(order), max(0, passed - len(rows))
                 rows, copies = rows[order].to(self.device), copies[order].to(self.device)
                 while len(rows):
                     taken = min(lacking, len(rows))
                     piece = {name: values.index_select(0, rows[:taken]) for name, values in chunk.items()}
                     pieces.append({**piece, "copy": copies[:taken]})
                     rows, copies, lacking = rows[taken:], copies[taken:], lacking - taken
+                    place.rows += taken
                     if not lacking:
                         yield joined(pieces)
                         pieces, lacking = [], size
-            if not shown:
+            if not place.rows:
                 raise UserError(
                     "A worker's share of the training split has no tile to train on. Add data, or lower --workers."
                 )
+            place.epoch += 1
 
     def _stream(self, files: list[str], split: Split) -> Iterator[Batch]:
         tables: list[pa.Table] = []

@@ -1,21 +1,20 @@
 """The training loop of every method, for one worker or many."""
 
-import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
-from torch.optim.lr_scheduler import LambdaLR
+from torch import Tensor
 
 from cytoray.errors import Diverged
 from cytoray.training import collectives
-from cytoray.training.feed import Batch, Feed, joined
+from cytoray.training.checkpoints import Checkpoints
+from cytoray.training.feed import Batch, Feed, Place
 from cytoray.training.hardware import autocast
+from cytoray.training.stepper import Stepper, WeightAverage, add_up
 from cytoray.training.task import Progress, Reporter, Runtime, Schedule, Task
 
 _STEPS_PER_REPORT = 10  # Reading a loss waits for the device, so it is not done at every step.
@@ -30,94 +29,34 @@ class Outcome:
     validation: dict[str, float]
     tallies: dict[str, float]
     """The task's single-number tallies, summed over all steps."""
+    resumed_at: int = 0
+    history: list[Progress] = field(default_factory=list)
 
 
-class Stepper:
-    """One optimiser step on this worker's part of the batch. Nothing in it waits for the device."""
+@dataclass
+class _Course:
+    """What has happened so far, the same on every worker."""
 
-    def __init__(self, task: Task, schedule: Schedule, steps: int, runtime: Runtime, device: torch.device) -> None:
-        self.task, self.schedule, self.runtime, self.device = task, schedule, runtime, device
-        self.weights = [weight for weight in task.parameters() if weight.requires_grad]
-        self.optimizer = _optimizer(task, schedule)
-        self.rate_factor = 1.0
-        self.rates = LambdaLR(self.optimizer, lambda step: self.rate_factor * _rate(step, steps, schedule))
-        self.scaler = torch.amp.GradScaler(device.type, enabled=runtime.precision == "fp16")
-        self.parallel = None
-        if collectives.world_size() > 1:
-            self.parallel = DistributedDataParallel(task, broadcast_buffers=False, gradient_as_bucket_view=True)
-        module: nn.Module = self.parallel or task
-        # A head on frozen layers is too small to repay compiling, which each trial's settings would start again.
-        self.forward = _compiled(module, runtime.compile and task.frozen_settings is None)
-        self.augment, self.frozen = _compiled(task.augment, runtime.compile), _compiled(task.frozen, runtime.compile)
-
-    def prepare(self, batch: Batch) -> Batch:
-        """All that comes before the layers that train."""
-        batch = self.augment(batch)
-        if self.task.frozen_settings is None:
-            return batch
-        with torch.no_grad(), autocast(self.device, self.runtime.precision):
-            return joined([self.frozen(piece) for piece in self._pieces(batch)])
-
-    def __call__(self, prepared: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        """This worker's share of each loss, and the tallies of all workers."""
-        losses: dict[str, Tensor] = {}
-        tallies: dict[str, Tensor] = {}
-        pieces = self._pieces(prepared)
-        for piece in pieces:
-            share = len(next(iter(piece.values()))) / self.schedule.batch_size
-            with self.parallel.no_sync() if self.parallel and piece is not pieces[-1] else contextlib.nullcontext():
-                with autocast(self.device, self.runtime.precision):
-                    new_losses, new_tallies = self.forward(piece)
-                # Gradients are averaged over workers, whose parts of the batch may differ in size.
-                total = torch.stack(list(new_losses.values())).sum()
-                self.scaler.scale(total * share * collectives.world_size()).backward()
-            _add(losses, {name: loss * share for name, loss in new_losses.items()})
-            _add(tallies, new_tallies)
-        self.scaler.unscale_(self.optimizer)
-        if self.schedule.clip_norm:
-            nn.utils.clip_grad_norm_(self.weights, self.schedule.clip_norm, foreach=True)
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
-        self.optimizer.zero_grad()
-        self.rates.step()
-        tallies = {name: collectives.summed(tally) for name, tally in tallies.items()}
-        self.task.after_step(tallies)
-        return losses, tallies
-
-    def _pieces(self, batch: Batch) -> list[Batch]:
-        """As many on each worker, since a forward pass may wait for the others."""
-        share = self.schedule.batch_size / collectives.world_size()
-        count = min(math.ceil(math.ceil(share) / (self.runtime.micro_batch or math.inf)), math.floor(share))
-        pieces = zip(*(values.tensor_split(max(1, count)) for values in batch.values()), strict=True)
-        return [dict(zip(batch, piece, strict=True)) for piece in pieces] if count > 1 else [batch]
+    step: int = 0
+    seconds: float = 0
+    training_seconds: float = 0
+    totals: dict[str, Tensor] = field(default_factory=dict)
+    best: dict[str, float] = field(default_factory=dict)
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
+    best_step: int = 0
+    stale: int = 0
+    reports: list[tuple[int, dict[str, float]]] = field(default_factory=list)
 
 
-class WeightAverage:
-    """An exponential moving average over about `span` steps. With a span of 1 it is the weights themselves."""
-
-    def __init__(self, weights: list[nn.Parameter], span: float) -> None:
-        self._weights, self._span = [weight.detach() for weight in weights], span
-        self._average = [weight.clone() for weight in self._weights] if span > 1 else []
-
-    def update(self, step: int) -> None:
-        if self._average:
-            # Early on the span is shorter, or the untrained weights would linger.
-            torch._foreach_lerp_(self._average, self._weights, 1 / min(self._span, 1 + step / 4))
-
-    @contextlib.contextmanager
-    def applied(self) -> Iterator[None]:
-        self._swap()
-        yield
-        self._swap()
-
-    def _swap(self) -> None:
-        for weight, average in zip(self._weights, self._average, strict=False):
-            kept = weight.clone()
-            weight.copy_(average)
-            average.copy_(kept)
-
-
-def fit(name: str, task: Task, schedule: Schedule, feed: Feed, runtime: Runtime, report: Reporter) -> Outcome:
+def fit(
+    name: str,
+    task: Task,
+    schedule: Schedule,
+    feed: Feed,
+    runtime: Runtime,
+    report: Reporter,
+    checkpoints: Checkpoints | None = None,
+) -> Outcome:
     """Trains for a fixed number of steps, and leaves the task with the weights that validated best."""
     rank, workers = collectives.rank(), collectives.world_size()
     seed = runtime.seed * 100_003 + rank
@@ -126,77 +65,105 @@ def fit(name: str, task: Task, schedule: Schedule, feed: Feed, runtime: Runtime,
     steps = schedule.total_steps(feed.store.tiles["train"])
     stepper = Stepper(task, schedule, steps, runtime, feed.device)
     average = WeightAverage(stepper.weights, schedule.average * steps)
-    batches = _prepared(stepper, feed, len(range(rank, schedule.batch_size, workers)), seed)
+    course, place = _Course(), Place()
+    if checkpoints and (state := checkpoints.latest()):
+        course, place = _restore(state, stepper, average, seed)
+    batches = _prepared(stepper, feed, len(range(rank, schedule.batch_size, workers)), seed, place, course.step)
     checks = {math.ceil(steps * (number + 1) / schedule.validations) for number in range(schedule.validations)}
 
     recent: dict[str, Tensor] = {}
-    totals: dict[str, Tensor] = {}
-    best: dict[str, float] = {}
-    best_weights: dict[str, Tensor] = {}
-    best_step = reported = stale = 0
-    started = lap = time.perf_counter()
-    training_seconds = 0.0
-    report(Progress(name, 0, steps, {}))
-    for step in range(1, steps + 1):
+    resumed_at, lap = course.step, time.perf_counter()
+    report(Progress(name, course.step, steps, {}))
+    for step in range(course.step + 1, steps + 1):
         losses, tallies = stepper(next(batches))
         average.update(step)
-        _add(recent, losses)
-        _add(totals, {key: tally.double() for key, tally in tallies.items() if not tally.ndim})
+        add_up(recent, losses)
+        add_up(course.totals, {key: tally.double() for key, tally in tallies.items() if not tally.ndim})
         if step % _STEPS_PER_REPORT and step not in checks:
             continue
-        metrics = _mean_losses(recent, step - reported, f"{name}, at step {step}")
+        metrics = _mean_losses(recent, step - course.step, f"{name}, at step {step}")
         seconds = time.perf_counter() - lap
-        training_seconds += seconds
-        metrics["images_per_second"] = (step - reported) * schedule.batch_size / seconds
+        course.training_seconds += seconds
+        metrics["images_per_second"] = (step - course.step) * schedule.batch_size / seconds
         metrics["learning_rate"] = float(stepper.rates.get_last_lr()[0])
         metrics |= task.readings()
+        course.step = step
         if step in checks:
-            with average.applied(), torch.no_grad(), autocast(feed.device, runtime.precision):
-                validation = task.eval().validate(feed)
-                stale += 1
-                if not best or validation["score"] >= best["score"]:
-                    best, best_step, stale = validation, step, 0
-                    best_weights = {key: value.clone() for key, value in task.state_dict().items()}
-            task.train()
+            validation = _validate(stepper, average, feed, course)
             stepper.rate_factor *= task.rate_change(metrics["loss"], validation)
             metrics |= {f"val_{key}": value for key, value in validation.items()}
+        course.reports.append((step, metrics))
+        course.seconds += time.perf_counter() - lap
+        is_over = step == steps or 0 < schedule.patience <= course.stale
+        # The loss was finite, but its gradient may not have been.
+        if checkpoints and not is_over and checkpoints.are_due() and _are_finite(stepper.weights):
+            checkpoints.save(step, _state(stepper, average, course, place))
         report(Progress(name, step, steps, metrics))
-        recent, reported, lap = {}, step, time.perf_counter()
-        if 0 < schedule.patience <= stale:
+        recent, lap = {}, time.perf_counter()
+        if is_over:
             break
-    task.load_state_dict(best_weights)
-    rate = step * schedule.batch_size / training_seconds
+    task.load_state_dict(course.best_weights)
     return Outcome(
-        step, time.perf_counter() - started, rate, best_step, best, {key: float(n) for key, n in totals.items()}
-    )
+        course.step, course.seconds, course.step * schedule.batch_size / course.training_seconds, course.best_step,
+        course.best, {key: float(total) for key, total in course.totals.items()}, resumed_at,
+        [Progress(name, step, steps, metrics) for step, metrics in course.reports],
+    )  # fmt: skip
 
 
-def _prepared(stepper: Stepper, feed: Feed, size: int, seed: int) -> Iterator[Batch]:
+def _validate(stepper: Stepper, average: WeightAverage, feed: Feed, course: _Course) -> dict[str, float]:
     task = stepper.task
-    batches = feed.batches(size, task.showings, seed)
+    with average.applied(), torch.no_grad(), autocast(feed.device, stepper.runtime.precision):
+        validation = task.eval().validate(feed)
+        course.stale += 1
+        if not course.best or validation["score"] >= course.best["score"]:
+            course.best, course.best_step, course.stale = validation, course.step, 0
+            course.best_weights = {key: value.clone() for key, value in task.state_dict().items()}
+    task.train()
+    return validation
+
+
+def _state(stepper: Stepper, average: WeightAverage, course: _Course, place: Place) -> dict[str, Any]:
+    own = {"place": vars(place), "cpu": torch.get_rng_state()}
+    own |= {"cuda": torch.cuda.get_rng_state()} if stepper.device.type == "cuda" else {}
+    shared = {"stepper": stepper.state(), "average": average.values, "course": vars(course)}
+    return shared | {"workers": collectives.gathered(own)}
+
+
+def _restore(state: dict[str, Any], stepper: Stepper, average: WeightAverage, seed: int) -> tuple[_Course, Place]:
+    """Another number of workers has other shards, so each starts an epoch with random numbers that none has used."""
+    stepper.restore(state["stepper"])
+    for value, stored in zip(average.values, state["average"], strict=True):
+        value.copy_(stored)
+    course = _Course(**state["course"])
+    course.totals = {name: total.to(stepper.device) for name, total in course.totals.items()}
+    if len(state["workers"]) != collectives.world_size():
+        fresh = seed + 7_000_003 * course.step
+        torch.manual_seed(fresh)
+        return course, Place(course.step, torch.Generator().manual_seed(fresh).get_state())
+    own = state["workers"][collectives.rank()]
+    torch.set_rng_state(own["cpu"])
+    if "cuda" in own and stepper.device.type == "cuda":
+        torch.cuda.set_rng_state(own["cuda"])
+    return course, Place(**own["place"])
+
+
+def _are_finite(weights: list[torch.nn.Parameter]) -> bool:
+    return bool(torch.nn.utils.get_total_norm(weights).isfinite())
+
+
+def _prepared(stepper: Stepper, feed: Feed, size: int, seed: int, place: Place, done: int) -> Iterator[Batch]:
+    task = stepper.task
+    batches = feed.batches(size, task.showings, seed, place)
     if task.frozen_settings is None:
         return map(stepper.prepare, batches)
 
     def prepare(number: int, batch: Batch) -> Batch:
         # Random numbers of its own, so that it makes no difference which batches were remembered.
         with torch.random.fork_rng([feed.device] if feed.device.type == "cuda" else []):
-            torch.manual_seed(seed + 1_000_003 * (number + 1))
+            torch.manual_seed(seed + 1_000_003 * (done + number + 1))
             return stepper.prepare(batch)
 
     return feed.memo.through(prepare, batches, [task.frozen_settings, size, stepper.runtime])
-
-
-def _compiled(function: Callable[..., Any], wanted: bool) -> Callable[..., Any]:
-    if not wanted:
-        return function
-    # Past its limit of 8 versions, torch would run a campaign's later trials uncompiled and say nothing.
-    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10**6
-    return torch.compile(function, dynamic=False)
-
-
-def _add(totals: dict[str, Tensor], values: dict[str, Tensor]) -> None:
-    for name, value in values.items():
-        totals[name] = totals[name] + value.detach() if name in totals else value.detach()
 
 
 def _mean_losses(sums: dict[str, Tensor], steps: int, where: str) -> dict[str, float]:
@@ -204,29 +171,3 @@ def _mean_losses(sums: dict[str, Tensor], steps: int, where: str) -> dict[str, f
     if not math.isfinite(sum(means)):
         raise Diverged(f"Training diverged in stage {where}: the loss is {sum(means)}. Lower its learning_rate.")
     return {"loss": sum(means), **{f"loss_{name}": mean for name, mean in zip(sums, means, strict=True)}}
-
-
-def _rate(step: int, steps: int, schedule: Schedule) -> float:
-    decayed = (1 + math.cos(math.pi * step / steps)) / 2 if schedule.decay == "cosine" else 1
-    return min(1.0, (step + 1) / max(1.0, schedule.warmup * steps)) * decayed
-
-
-def _optimizer(task: Task, schedule: Schedule) -> torch.optim.Optimizer:
-    backbone = set(task.backbone_parameters())
-    groups = [
-        {
-            "params": weights,
-            "lr": schedule.learning_rate * (schedule.backbone_rate if in_backbone else 1),
-            "weight_decay": schedule.weight_decay if decays else 0.0,
-        }
-        for in_backbone in (False, True)
-        for decays in (True, False)
-        if (
-            weights := [
-                w for w in task.parameters() if w.requires_grad and (w in backbone, w.ndim > 1) == (in_backbone, decays)
-            ]
-        )
-    ]
-    if schedule.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=0.9, fused=True)
-    return torch.optim.AdamW(groups, fused=True)

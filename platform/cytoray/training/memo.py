@@ -24,10 +24,14 @@ class Memo:
     """Holds up to `memory` bytes. What does not fit is computed again, so the limit never changes a result."""
 
     def __init__(self, memory: int = 0) -> None:
-        self._free = memory
+        self._memory = self._free = memory
         self._runs: dict[str, _Run] = {}
         self._weights: str | None = None
         self._in_use: set[str] = set()
+
+    @property
+    def may_replay(self) -> bool:
+        return self._weights is not None and self._memory > 0
 
     def next_job(self) -> None:
         """What earlier jobs left may now make room for what this one needs."""

@@ -1,6 +1,7 @@
 """Stages, whose results are stored under a hash of everything that shaped them."""
 
 import dataclasses
+import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from torch import Tensor
 from cytoray import storage
 from cytoray.data.training_tiles import TrainingTiles
 from cytoray.training import collectives
+from cytoray.training.checkpoints import Checkpoints
 from cytoray.training.feed import Feed
 from cytoray.training.hardware import autocast
 from cytoray.training.loop import Outcome, fit
@@ -125,19 +127,31 @@ def run_stages(
         if not reused:
             torch.manual_seed(runtime.seed)
             given = read_weights(*before)
-            state, outcome = _run(stage, given, before[-1], feed.of(feed.store.of(stage.data)), runtime, report)
+            own, checkpoints = feed.of(feed.store.of(stage.data)), Checkpoints(folder, runtime.checkpoint_seconds)
+            state, outcome = _run(stage, given, before[-1], own, runtime, report, checkpoints)
             state = prefixed(stage.prefix, state)
             if collectives.rank() == 0:
                 _publish(folder, {name: state[name] for name in state if not stage.adds or name not in given}, outcome)
+                checkpoints.remove()
             collectives.gathered(None)
         stored = storage.read_versioned(f"{folder}/stage.json", FORMAT)
         weights = (*before * stage.adds, f"{folder}/{stored['weights']}")
-        results.append(StageResult(stage.name, key, weights, reused, Outcome(**stored["outcome"])))
+        results.append(StageResult(stage.name, key, weights, reused, _outcome(**stored["outcome"])))
     return results
 
 
+def _outcome(history: Sequence[dict[str, Any]] = (), **rest: Any) -> Outcome:
+    return Outcome(**rest, history=[Progress(**entry) for entry in history])
+
+
 def _run(
-    stage: Stage | Computation, given: Weights, source: str, feed: Feed, runtime: Runtime, report: Reporter
+    stage: Stage | Computation,
+    given: Weights,
+    source: str,
+    feed: Feed,
+    runtime: Runtime,
+    report: Reporter,
+    checkpoints: Checkpoints,
 ) -> tuple[Weights, Outcome]:
     if isinstance(stage, Computation):
         started = time.perf_counter()
@@ -148,13 +162,19 @@ def _run(
         return state, Outcome(0, seconds, feed.store.tiles["train"] / seconds, 0, {}, tallies)
     task = stage.build(stage.settings, given)
     with feed.memo.frozen_at(source if stage.adds else None):
-        outcome = fit(stage.name, task, stage.schedule, feed, runtime, report)
+        # Remembered batches do not move the feed on. Such a trial is short, and simply starts again.
+        kept = None if feed.memo.may_replay else checkpoints
+        outcome = fit(stage.name, task, stage.schedule, feed, runtime, report, kept)
     return task.model.state_dict(), outcome
 
 
 def _publish(folder: str, weights: Weights, outcome: Outcome) -> None:
     """The description goes last and names its weights, so that a stage is whole even if two jobs write it."""
     file = store_weights(weights, folder).rpartition("/")[2]
-    storage.write_json(
-        f"{folder}/stage.json", {"format": FORMAT, "weights": file, "outcome": dataclasses.asdict(outcome)}
-    )
+    history = [dataclasses.replace(entry, metrics=_finite(entry.metrics)) for entry in outcome.history]
+    stored = {"format": FORMAT, "weights": file, "outcome": dataclasses.replace(outcome, history=history)}
+    storage.write_json(f"{folder}/stage.json", stored)
+
+
+def _finite(metrics: dict[str, float]) -> dict[str, float]:
+    return {name: value for name, value in metrics.items() if math.isfinite(value)}

@@ -49,6 +49,7 @@ class Runtime:
     precision: Precision = "fp32"
     compile: bool = False
     micro_batch: int | None = None
+    checkpoint_seconds: float = 120
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """What follows training: the figures, the report, the registered model and its challenge to the champion."""
 
-import dataclasses
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,8 +19,8 @@ from cytoray.reports.page import report_files
 from cytoray.reports.review import review_files
 from cytoray.tracking import registry, server
 from cytoray.tracking.runs import Run
+from cytoray.training.loop import Outcome
 from cytoray.training.stages import START, pack_weights, read_weights
-from cytoray.training.task import Progress
 from cytoray.workflows.champion import challenge
 from cytoray.workflows.choose_recipe import recipe_file
 from cytoray.workflows.grading import fit_grades
@@ -47,7 +46,6 @@ def publish(
     job: Job,
     dataset: Dataset,
     trained: Trained,
-    history: Sequence[Progress],
     run: Run,
     name: str,
     folder: str,
@@ -75,7 +73,7 @@ def publish(
         **trained.assessed,
         "encoder": dataset.parent and dataset.parent[0],
         "stages": [
-            {"name": stage.name, "key": stage.key, "reused": stage.reused, **dataclasses.asdict(stage.outcome)}
+            {"name": stage.name, "key": stage.key, "reused": stage.reused, **_figures(stage.outcome)}
             for stage in trained.stages
         ],
         "data": dataset.describe(),
@@ -84,6 +82,11 @@ def publish(
     metrics["notes"] += wording.few_groups(metrics["test"])
     if reused := [stage.name for stage in trained.stages if stage.reused]:
         metrics["notes"].append(f"{wording.REUSED}: {', '.join(reused)}.")
+    metrics["notes"] += [
+        f"Stage {stage.name} carried on from step {stage.outcome.resumed_at:,}."
+        for stage in trained.stages
+        if stage.outcome.resumed_at and not stage.reused
+    ]
     trained_on, validated_on = (
         identities_of(each for data in (dataset, dataset.masks) if data for each in data.part(split))
         for split in ("train", "val")
@@ -105,15 +108,21 @@ def publish(
             card.write(packed)
         version = _register(run, name, card, packed, metrics)
     metrics["model"] = f"models:/{name}/{version}"
+    history = [entry for stage in trained.stages for entry in stage.outcome.history]
     files = report_files(method.title, metrics, "test", test, history)
     files |= {**plan.files, **tables, "metrics.json": storage.to_json(metrics), "recipe.yaml": recipe_file(job.recipe)}
     if method.audit and (audit := method.audit(plan.network, trained.stages, dataset)):
         files |= review_files(dataset, dataset.part("train"), audit)
     write_files(folder, files)
     _log(run, metrics, files)
-    champion, verdict = _contest(run, name, version, card, dataset, trained.found["val"])
+    with registry.in_turn(run.client, name, version):
+        champion, verdict = _contest(run, name, version, card, dataset, trained.found["val"])
     run.log_tags({"model": metrics["model"], "champion": verdict})
     return TrainingResult(metrics["model"], champion, verdict, metrics, folder, server.shown_uri())
+
+
+def _figures(outcome: Outcome) -> dict[str, Any]:
+    return {name: value for name, value in vars(outcome).items() if name != "history"}
 
 
 def _register(run: Run, name: str, card: Card, folder: str, metrics: dict[str, Any]) -> int:

@@ -1,7 +1,7 @@
 """The training job of every method: data in, a registered model and a report out."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from cytoray import storage as files
 from cytoray.cluster.admission import nodes_for_training
 from cytoray.cluster.connection import connected
 from cytoray.cluster.tiles import write_parts
-from cytoray.cluster.trainer import run_on_workers
+from cytoray.cluster.trainer import WorkersLost, run_on_workers
 from cytoray.cluster.workers import Workers, size_workers
 from cytoray.data.dataset import Reading
 from cytoray.data.training_tiles import TrainingTiles
@@ -20,7 +20,7 @@ from cytoray.methods.job import Job, Trained
 from cytoray.methods.kind import Judged
 from cytoray.recipes import flatten
 from cytoray.tracking import server
-from cytoray.tracking.runs import Run, start_run
+from cytoray.tracking.runs import JOB, Run, start_run, unfinished_run
 from cytoray.training.task import Progress
 from cytoray.workflows import inputs
 from cytoray.workflows.choose_recipe import choose_recipe
@@ -29,6 +29,8 @@ from cytoray.workflows.lineage import adopt_encoder
 from cytoray.workflows.output import output_folder
 from cytoray.workflows.progress import Display
 from cytoray.workflows.publishing import TrainingResult, publish
+
+_ATTEMPTS = 3
 
 
 def train(
@@ -82,50 +84,79 @@ def train(
 
         display.doing("Starting Ray")
         stack.enter_context(connected())
-        team = size_workers(nodes_for_training(root, dataset.uri, workers, display.say), workers, plan.batch_size)
+
+        def hire() -> Workers:
+            return size_workers(nodes_for_training(root, dataset.uri, workers, display.say), workers, plan.batch_size)
+
+        team = hire()
         display.say(f"{chosen.title}, recipe {recipe_name}, on {team}")
         display.doing("Cutting tiles")
         store = plan.cut(dataset, f"{root}/tiles", write_parts)
 
         name = name or inputs.default_name(method, dataset)
         title = f"{recipe_name} on {inputs.short_name(dataset)}"
-        with start_run(client, name, title, inputs.run_tags(job, dataset)) as run:
-            run.log_parameters({"recipe": recipe_name, "seed": seed, "workers": team.count, **flatten(resolved)})
-            trained, history = _fit(job, store, team, run, display)
+        graded = [(each.content, each.label, each.split) for each in dataset.slides.samples] if dataset.slides else []
+        key = files.digest([recipe_name, resolved, seed, job.start, job.source, store, graded])
+        tags = inputs.run_tags(job, dataset) | {JOB: key, "workers": team.count}
+        with start_run(client, name, title, tags, unfinished_run(client, name, key)) as run:
+            run.log_parameters({"recipe": recipe_name, "seed": seed, **flatten(resolved)})
+            trained = _fit(job, store, team, hire, run, display)
             facts: dict[str, Any] = {"recipe": recipe_name, "workers": str(team)}
             results: list[tuple[Judged, float]] = []
             for part, part_plan in zip(parts, plans, strict=True):
                 display.say(f"Fold {len(results) + 1} of {folds}")
                 fold = Job.of(chosen, resolved, part_plan, part, seed, root)
-                scored, _ = _fit(fold, part_plan.cut(part, f"{root}/tiles", write_parts), team, None, display)
+                scored = _fit(fold, part_plan.cut(part, f"{root}/tiles", write_parts), team, hire, None, display)
                 results.append((fold.judge(scored, "test"), fold.operating_point(scored)[0]))
             facts |= {"cross_validation": pooled(results)} if results else {}
             display.doing("Writing the report and registering the model")
             folder = folder or f"{root}/runs/{name}-{run.id[:8]}"
-            return publish(job, dataset, trained, history, run, name, folder, facts, display)
+            return publish(job, dataset, trained, run, name, folder, facts, display)
 
 
 def _fit(
-    job: Job, store: TrainingTiles, team: Workers, run: Run | None, display: Display
-) -> tuple[Trained, list[Progress]]:
+    job: Job, store: TrainingTiles, team: Workers, hire: Callable[[], Workers], run: Run | None, display: Display
+) -> Trained:
+    """Lost workers are replaced by what the cluster then has, for as long as training gets further each time."""
     steps = {
         stage.name: stage.schedule.total_steps(store.of(stage.data).tiles["train"]) if stage.schedule else 0
         for stage in job.plan.stages
     }
-    history: list[Progress] = []
+    logged, is_live, furthest = run.logged_steps() if run else set(), run is not None, 0
 
     def report(progress: Progress) -> None:
-        history.append(progress)
-        if run:
-            run.log_progress([progress])
+        nonlocal is_live, furthest
+        if run and is_live and (progress.stage, progress.step) not in logged:
+            logged.add((progress.stage, progress.step))
+            try:
+                run.log_progress([progress])
+            except Exception:  # After its client's own retries. Each database's driver has its own errors.
+                is_live = False
+                display.say("MLflow does not answer. Training goes on, and its curves are logged at the end.")
         done = sum(list(steps.values())[: list(steps).index(progress.stage)]) + progress.step
+        furthest = max(furthest, done)
         if progress.metrics:
             detail = f"loss {progress.metrics['loss']:.2f}, {progress.metrics['images_per_second']:.0f} images/s"
             display.advance(f"Training {progress.stage}", done, sum(steps.values()), detail)
+        elif progress.step:
+            display.doing(f"Carrying on with {progress.stage} from step {progress.step:,}")
         elif not steps[progress.stage]:
             display.doing(f"Computing the {progress.stage}")
         if done == sum(steps.values()):
             display.doing("Scoring the validation and test images")
 
-    display.doing(f"Waiting for {team}" if steps else "Fitting and scoring")
-    return run_on_workers(job, store, team, report), history
+    lost_at: list[int] = []
+    while True:
+        display.doing(f"Waiting for {team}" if steps else "Fitting and scoring")
+        try:
+            trained = run_on_workers(job, store, team, report)
+        except WorkersLost as error:
+            lost_at.append(furthest)
+            if lost_at.count(furthest) == _ATTEMPTS:
+                raise
+            display.say(f"A worker was lost ({error}). Starting again from the last checkpoint.")
+            team = hire()
+            continue
+        if run:
+            run.complete(entry for stage in trained.stages for entry in stage.outcome.history)
+        return trained

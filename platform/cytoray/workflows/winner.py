@@ -81,9 +81,7 @@ class Ending:
             comparison = paired_differences(*measures, [sample.group for sample in job.held_out["test"]])
         facts = {"recipe": f"{self.space.name}, trial {winner.number}", "workers": workers}
         with resume_run(self.runs.run_of(winner)) as run:
-            published = publish(
-                job, self.dataset, trained[0], [], run, name, f"{self.folder}/winner", facts, self.display
-            )
+            published = publish(job, self.dataset, trained[0], run, name, f"{self.folder}/winner", facts, self.display)
         self.study.header.verdicts[str(winner.number)] = {
             "model": published.model,
             "champion": published.verdict,
