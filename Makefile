@@ -1,6 +1,8 @@
 PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Two files at a time. Threads that spin while they wait would take the other one's core.
+PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses=2 --dist=loadfile
 INSTALLED := $(VENV)/.installed
 
 .PHONY: install demo head stop image compose-up compose-down test test-slow lint
@@ -36,10 +38,10 @@ compose-down:
 	docker compose --file infra/compose.yaml down
 
 test: install
-	$(BIN)/pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
 
 lint: install
 	$(BIN)/ruff check .

@@ -47,7 +47,7 @@ class Part:
     tiling: Tiling
     classes: tuple[str, ...]
     points: bool
-    masks: bool
+    masks: bool = False
 
     def write(self) -> None:
         rows = []
