@@ -57,7 +57,7 @@ def run_on_workers[T](
             failures = list(error.worker_failures.values())
             if mistake := first_user_error(failures):
                 raise mistake from None
-            raise WorkersLost(str(failures[0]).strip().splitlines()[-1][:200]) from error
+            raise WorkersLost(str(failures[0]).strip().splitlines()[-1].partition(". ")[0][-120:]) from error
         except SystemExit:  # Ray Train answers Ctrl-C with the exit status of success.
             raise KeyboardInterrupt from None
         finally:

@@ -55,7 +55,7 @@ class ContextSettings:
 class Thresholds:
     """They act only when the model is used, so a search over them trains nothing twice."""
 
-    nucleus: Share = 0.5
+    nucleus: Share = 0.3
     """A pixel that is at least this likely to be in a nucleus is."""
     smallest_area: Amount = 4
     """Of a nucleus, in µm²."""
