@@ -134,11 +134,12 @@ def openslide_loop(model: str, path: Path) -> tuple[float, float, np.ndarray]:
 def sizes(model: str, fields: list[Sample], out: Path, sides: list[int], beside_peer: bool) -> None:
     print("\n| side | screen, s | peak MiB, all | largest process | recall | squamous cells, annotated cells |", end="")
     print(" loop, s | ratio | loop that skips glass | ratio | recall |" * beside_peer)
+    through_ray = [] if beside_peer else ["--workers", str(torch.get_num_threads())]  # A small job would do without.
     for side in sides:
         path, folder, placed = out / f"composed-{side}-square.tif", out / f"screened-{side}", deposit(fields, side)
         if not path.exists():
             write_slide(path, placed, (side, side))
-        seconds, total, largest = run_command(["screen", model, path], folder)
+        seconds, total, largest = run_command(["screen", model, path, *through_ray], folder)
         table, counted = screened(folder), pd.read_csv(folder / "worklist.csv").squamous_cells[0]
         print(f"| {side} | {seconds:.0f} | {total:.0f} | {largest:.0f} ", end="")
         annotated = sum(len(field.cells) for field, _, _ in placed)

@@ -3,6 +3,8 @@
 import csv
 import json
 import shutil
+import subprocess
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -20,6 +22,7 @@ from cytoray.methods import get_method
 from cytoray.tracking import server
 from cytoray.workflows import inputs
 from cytoray.workflows.progress import Display
+from helpers import ROOT
 from slide_helpers import glass, with_cells, write_slide
 
 pytestmark = pytest.mark.slow
@@ -177,6 +180,14 @@ def test_it_carries_on_per_slide_keeps_a_readers_labels_and_gives_the_same_on_on
         pd.testing.assert_frame_equal(*tables, atol=1e-3)
     assert [file.read_text() for file in out.glob("*-edited-*")] == [edited]
     assert mine.exists()
+
+
+def test_a_small_job_without_a_cluster_gives_the_same_in_its_own_process(trained, lab, screened, tmp_path):
+    command = [sys.executable, ROOT / "jobs" / "screen.py", trained.model, lab, "--out", tmp_path, "--min-cells", "10"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, "Starting Ray" in done.stderr, "Traceback" in done.stderr) == (2, False, False)
+    tables = (pd.read_csv(Path(folder, "worklist.csv")) for folder in (tmp_path, screened.out))
+    pd.testing.assert_frame_equal(*tables, atol=1e-3)
 
 
 def test_evaluate_judges_grades_on_slides_that_did_not_fit_them(trained, fitted_to, tmp_path):

@@ -52,6 +52,13 @@ def _loaded(workflow: str) -> Callable[..., Any]:
         return getattr(cytoray, workflow)
 
 
+def _tune_process() -> None:
+    """This process is ours, which that of a caller of the Python API is not."""
+    from cytoray.training.hardware import local_device, tune_process
+
+    tune_process(local_device())
+
+
 def _training_command(method: str) -> Callable[..., None]:
     def command(
         data: Data = None,
@@ -142,9 +149,7 @@ def predict(
     mpp: Scale = None,
 ) -> None:
     """Run a registered model over images."""
-    from cytoray.training.hardware import local_device, tune_process
-
-    tune_process(local_device())
+    _tune_process()
     result = cytoray.predict(model, source, out, mpp=mpp)
     results.show_prediction(result)
     if result.unreadable:
@@ -161,7 +166,9 @@ def screen(
     workers: Annotated[int | None, _option("N", "Default: one per GPU, else one per core.")] = None,
 ) -> None:
     """Screen whole slides, and rank them. The same command carries on where it stopped."""
-    result = _loaded("screen")(model, slides, out, mpp=mpp, min_cells=min_cells, workers=workers)
+    run = _loaded("screen")
+    _tune_process()
+    result = run(model, slides, out, mpp=mpp, min_cells=min_cells, workers=workers)
     results.show_screening(result)
     if problems := [slide.problem for slide in result.slides if slide.status == "unreadable"]:
         reasons = some(problems, separator="\n")

@@ -71,7 +71,9 @@ def score_all[Header, Result](
 def _read(batch: pa.Table) -> Iterator[pa.Table]:
     for read in batch["read"].to_pylist():
         for header, pixels in cloudpickle.loads(read)():
-            content = pa.array([memoryview(pixels.ravel())], pa.large_binary())
+            # From its buffer: `pa.array` never frees a memoryview, and would copy bytes twice.
+            buffers = [None, *map(pa.py_buffer, (np.array([0, pixels.nbytes], np.int64), pixels.ravel()))]
+            content = pa.Array.from_buffers(pa.large_binary(), 1, buffers)
             yield pa.table({"header": [cloudpickle.dumps((header, pixels.shape))], "pixels": content})
 
 

@@ -65,3 +65,12 @@ def read_ahead[Source, Read](read: Callable[[Source], Read], sources: Iterable[S
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
+
+
+def made_ahead[Item](items: Iterator[Item]) -> Iterator[Item]:
+    """Each is made in a thread while the caller works on the one before. None of them may be None."""
+    with ThreadPoolExecutor(1) as pool:
+        following = pool.submit(next, items, None)
+        while (item := following.result()) is not None:
+            following = pool.submit(next, items, None)
+            yield item

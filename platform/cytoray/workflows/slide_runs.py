@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import starmap
 from pathlib import PurePath
 from typing import Any
 
@@ -23,7 +24,7 @@ from cytoray.evaluation.worklist import profiled
 from cytoray.methods.screener import Screener
 from cytoray.recipes import restore
 from cytoray.slides.files import content_id, decoding, is_picture, open_slide, stem
-from cytoray.slides.images import read_ahead
+from cytoray.slides.images import made_ahead, read_ahead
 from cytoray.slides.slide import nearest_zoom
 from cytoray.version import VERSION
 from cytoray.workflows.output import output_folder
@@ -32,7 +33,7 @@ from cytoray.workflows.progress import Display
 FORMAT = 1
 PROFILE = "profile.json"
 _MOST_ENLARGED = 2.5
-_FINISHING = 2
+_FINISHING, _FEW_PIXELS = 2, 2**26
 
 Describe = Callable[[Sample, SlideProfile, Findings], tuple[Mapping[str, bytes], dict[str, Any]]]
 """A slide's files, and more for its `profile.json`."""
@@ -71,7 +72,10 @@ class SlideRun:
         for slide in read_ahead(lambda numbered: self._open(*numbered), enumerate(samples)):
             slides.append(slide)
             self.display.advance("Opening the slides", len(slides), len(samples))
-        if any(slide.strips for slide in slides):
+        waiting = [strip for slide in slides for strip in slide.strips]
+        if waiting and self._is_small(waiting):
+            self._collect(starmap(self.screener, made_ahead(block for strip in waiting for block in strip())), slides)
+        elif waiting:
             self._score_all(slides)
         for slide in (slide for slide in slides if slide.sample.content and not slide.stored):
             if self._earlier(slide).get("id", slide.sample.content) != slide.sample.content:
@@ -122,9 +126,16 @@ class SlideRun:
             slide.strips = strips(number, uri, opened, mpp, dataclasses.replace(tiling, scale=zoom))
             slide.profile = dataclasses.replace(slide.profile, size=opened.size, mpp=mpp, group=group_of(sample))
 
+    def _is_small(self, strips: list[Strip]) -> bool:
+        """Then starting Ray would take longer than it saves."""
+        from cytoray.cluster.connection import cluster_exists  # A run that finds everything done needs no Ray.
+
+        pixels = sum(strip.covers * strip.tiling.width * strip.tiling.height for strip in strips)
+        return pixels < _FEW_PIXELS and self.workers is None and not cluster_exists()
+
     def _score_all(self, slides: list[Slide]) -> None:
         """After a crash the first slide that is left runs alone, so that one bad file cannot hold up the others."""
-        from cytoray.cluster.admission import nodes_for_screening  # A run that finds everything done needs no Ray.
+        from cytoray.cluster.admission import nodes_for_screening
         from cytoray.cluster.connection import connected
         from cytoray.cluster.inference import Crashed, score_all, size_scoring
 
