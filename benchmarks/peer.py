@@ -14,7 +14,7 @@ from torchvision.transforms.functional import pil_to_tensor
 from cytoray.data.pixels import read_sample
 from cytoray.data.samples import Sample
 from cytoray.evaluation.detection import LOWEST_SCORE, Evaluation
-from cytoray.evaluation.matching import Findings, annotated
+from cytoray.evaluation.matching import LabelledBoxes, annotated
 
 SIDE = 512
 BATCH = 4
@@ -56,14 +56,14 @@ def evaluate(model: FasterRCNN, samples: list[Sample], classes: list[str]) -> Ev
     labels, cells = [], []
     for sample in samples:
         (found,) = model([pil_to_tensor(read_sample(sample)) / 255])
-        findings = Findings(found["boxes"].numpy(), found["labels"].numpy() - 1, found["scores"].numpy())
+        findings = LabelledBoxes(found["boxes"].numpy(), found["labels"].numpy() - 1, found["scores"].numpy())
         labels.append(findings)
         # One cell under two labels must not count against the peer as a false alarm.
         cells.append(findings[np.asarray(nms(found["boxes"], found["scores"], 0.5))])
     return Evaluation(samples, classes, labels, cells)
 
 
-def _flipped(pixels: torch.Tensor, truth: Findings) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
+def _flipped(pixels: torch.Tensor, truth: LabelledBoxes) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
     boxes = torch.tensor(truth.boxes)
     for axis, dimension in enumerate((2, 1)):
         if torch.rand(()) < 0.5:

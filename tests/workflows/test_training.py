@@ -15,7 +15,7 @@ import cytoray
 from cytoray.data.dataset import open_dataset
 from cytoray.data.splits import assign_splits
 from cytoray.evaluation.detection import Evaluation
-from cytoray.evaluation.matching import Findings, overlaps
+from cytoray.evaluation.matching import LabelledBoxes, overlaps
 from cytoray.tracking import server
 from cytoray.workflows.champion import challenge
 from helpers import SHARED, TINY, needs_shared
@@ -83,7 +83,7 @@ def test_a_fresh_process_without_ray_predicts_what_the_trained_model_did(trained
     def findings(image, most_rank):
         rows = [row for row in json.loads(printed) if row["image"] == image and row["rank"] <= most_rank]
         labels = np.array([classes.index(row["label"]) for row in rows], int)
-        return Findings(boxes_of(rows), labels, np.array([row["score"] for row in rows]))
+        return LabelledBoxes(boxes_of(rows), labels, np.array([row["score"] for row in rows]))
 
     labels, cells = ([findings(image, most) for image in range(len(samples))] for most in (len(classes), 1))
     again = Evaluation(samples, classes, labels, cells).headline()

@@ -9,7 +9,7 @@ import numpy as np
 
 from cytoray.data.samples import Sample
 from cytoray.evaluation.intervals import bootstrap, if_defined, widened
-from cytoray.evaluation.matching import Findings, Ranking, annotated, answerable, match
+from cytoray.evaluation.matching import LabelledBoxes, Ranking, annotated, answerable, match
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 COCO_MOST = 100
@@ -39,18 +39,18 @@ class Detections:
         cells, ranks = np.nonzero(scores >= LOWEST_SCORE)
         return cells, ranks, order[cells, ranks], scores[cells, ranks]
 
-    def as_cells(self) -> Findings:
+    def as_cells(self) -> LabelledBoxes:
         """Each cell once, under its likeliest class."""
         cells, ranks, labels, scores = self.ranked()
-        return Findings(self.boxes[cells], labels, scores)[ranks == 0]
+        return LabelledBoxes(self.boxes[cells], labels, scores)[ranks == 0]
 
-    def as_labels(self) -> Findings:
+    def as_labels(self) -> LabelledBoxes:
         """Each cell once per class that it may be, as COCO expects."""
         cells, _, labels, scores = self.ranked()
-        return Findings(self.boxes[cells], labels, scores)
+        return LabelledBoxes(self.boxes[cells], labels, scores)
 
 
-def match_flagged(cells: Findings, truth: Findings, threshold: float) -> tuple[Findings, np.ndarray]:
+def match_flagged(cells: LabelledBoxes, truth: LabelledBoxes, threshold: float) -> tuple[LabelledBoxes, np.ndarray]:
     """One image's flagged cells, best first, and the annotated cell that each matches, or -1."""
     flagged = cells[cells.scores >= threshold]
     flagged = flagged[np.argsort(-flagged.scores, kind="stable")]
@@ -66,7 +66,11 @@ class Evaluation:
     """Findings beside annotations. `labels` may give a cell several classes; `cells` holds each once."""
 
     def __init__(
-        self, samples: Sequence[Sample], classes: Sequence[str], labels: Sequence[Findings], cells: Sequence[Findings]
+        self,
+        samples: Sequence[Sample],
+        classes: Sequence[str],
+        labels: Sequence[LabelledBoxes],
+        cells: Sequence[LabelledBoxes],
     ) -> None:
         self.samples, self.classes = samples, classes
         self.labels, self.cells = (list(map(answerable, found, samples)) for found in (labels, cells))

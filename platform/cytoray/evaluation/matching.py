@@ -9,27 +9,27 @@ from cytoray.data.samples import Sample
 
 
 @dataclass(frozen=True)
-class Findings:
-    """Labelled boxes on one image. `boxes` is (n, 4); `labels` index a list of classes."""
+class LabelledBoxes:
+    """On one image. `boxes` is (n, 4); `labels` index a list of classes."""
 
     boxes: np.ndarray
     labels: np.ndarray
     scores: np.ndarray
 
-    def __getitem__(self, rows: np.ndarray) -> "Findings":
-        return Findings(self.boxes[rows], self.labels[rows], self.scores[rows])
+    def __getitem__(self, rows: np.ndarray) -> "LabelledBoxes":
+        return LabelledBoxes(self.boxes[rows], self.labels[rows], self.scores[rows])
 
     def __len__(self) -> int:
         return len(self.boxes)
 
 
-def annotated(sample: Sample, classes: Sequence[str]) -> Findings:
+def annotated(sample: Sample, classes: Sequence[str]) -> LabelledBoxes:
     """The sample's cells of the given classes."""
     labels = np.array([classes.index(cell.label) if cell.label in classes else -1 for cell in sample.cells], int)
-    return Findings(sample.boxes(), labels, np.ones(len(labels)))[labels >= 0]
+    return LabelledBoxes(sample.boxes(), labels, np.ones(len(labels)))[labels >= 0]
 
 
-def answerable(found: Findings, sample: Sample) -> Findings:
+def answerable(found: LabelledBoxes, sample: Sample) -> LabelledBoxes:
     """Of a slide's tile, what is not a neighbour's to report. A cell on a seam counts once, wherever it is found."""
     if sample.tile is None or not len(found):
         return found
@@ -80,7 +80,9 @@ class Ranking:
     """Annotated cells per image."""
 
     @classmethod
-    def of(cls, found: Sequence[Findings], truth: Sequence[Findings], thresholds: np.ndarray, most: int) -> "Ranking":
+    def of(
+        cls, found: Sequence[LabelledBoxes], truth: Sequence[LabelledBoxes], thresholds: np.ndarray, most: int
+    ) -> "Ranking":
         best = [findings[np.argsort(-findings.scores, kind="stable")[:most]] for findings in found]
         scores = np.concatenate([findings.scores for findings in best])
         images = np.repeat(np.arange(len(best)), [len(findings) for findings in best])
