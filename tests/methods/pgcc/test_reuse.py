@@ -44,7 +44,8 @@ FILES = ("group_table", "backbone.weights")  # Stages depend on what these hold,
 
 
 def depends_on(field):
-    unread = ("operating", "predict", "compile", "micro_batch", "tiles.window")  # cell_size overrules window.
+    # cell_size overrules window.
+    unread = ("operating", "predict", "compile", "micro_batch", "checkpoint_seconds", "tiles.window")
     if field.startswith(unread) and field != "predict.breadth":
         return NEITHER
     return FUSION if field.startswith(("correction", "ccfs", "phase_two", "detector.fusion_proposals")) else BOTH
