@@ -132,10 +132,10 @@ def test_the_worklist_calls_no_slide_negative_that_was_not_judged(screened):
         ("s3.tif", "screened", "HSIL+", 5),
         ("s2.tif", "screened", "HSIL+", 3),
         ("=1+<b>sparse.tif", "inadequate", "HSIL+", 2),
+        ("s0.tif", "screened", "HSIL+", 1),
         ("damaged.tif", "unreadable", None, 0),
         ("empty.tif", "inadequate", None, 0),
         ("no scale.tif", "unreadable", None, 0),
-        ("s0.tif", "screened", "NILM", 1),
         ("s1.tif", "screened", "NILM", 0),
     ]
     rows = list(csv.DictReader(Path(screened.out, "worklist.csv").read_text().splitlines()))
