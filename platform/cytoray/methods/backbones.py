@@ -7,6 +7,7 @@ from typing import Any
 
 import timm
 import torch
+from huggingface_hub import constants as hub
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -168,6 +169,8 @@ def fetch_weights(settings: Backbone, seed: int, build: Callable[[bool], nn.Modu
         raise UserError(f"backbone.name: {settings.name} gives no feature maps ({error}). Choose another.") from error
     if settings.weights == "random":
         return body.state_dict()
+    # A timeout of years is set for some mirrors, and with it the hub's client overflows when it connects again.
+    hub.HF_HUB_ETAG_TIMEOUT = min(hub.HF_HUB_ETAG_TIMEOUT, 86_400)
     try:
         return build(True).state_dict()
     except Exception as error:  # The hub's client raises many unrelated kinds.
