@@ -1,5 +1,7 @@
 """The cells whose labels would teach a model most."""
 
+from itertools import islice
+
 import numpy as np
 
 from cytoray.evaluation.findings import Findings
@@ -22,4 +24,4 @@ def hard_negatives(findings: Findings, labelled: np.ndarray, confidence: float) 
 
 def _unlabelled(findings: Findings, rows: np.ndarray, labelled: np.ndarray) -> np.ndarray:
     kept = (row for row in rows[:_CANDIDATES] if overlaps(findings.boxes[row, None], labelled).max(initial=0) < 0.25)
-    return np.array([row for row, _ in zip(kept, range(PER_SLIDE), strict=False)], int)
+    return np.fromiter(islice(kept, PER_SLIDE), int)

@@ -21,10 +21,11 @@ def examine(pixels: np.ndarray, mpp: float) -> Finding:
     """Works at 1 µm per pixel, where the smallest nucleus still covers twenty."""
     size = tuple(max(1, round(side * mpp)) for side in pixels.shape[1::-1])
     small = np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BOX, reducing_gap=1))  # type: ignore[arg-type]
-    if is_glass(small):
+    glass = glass_colour(small).clip(DIMMEST_GLASS)
+    if _is_bare(small, glass):
         return "glass"
     channels = np.ascontiguousarray(small.transpose(2, 0, 1), np.float32)
-    glass = glass_colour(small).clip(DIMMEST_GLASS).astype(np.float32)
+    glass = glass.astype(np.float32)
     density = glass[:, None, None] - channels
     stained = density.max(0) > _STAINED
     brightness = channels.mean(0)
@@ -38,7 +39,11 @@ def examine(pixels: np.ndarray, mpp: float) -> Finding:
 
 def is_glass(small: np.ndarray) -> bool:
     """At 1 µm per pixel."""
-    red, green, blue = np.moveaxis(small < glass_colour(small).clip(DIMMEST_GLASS) - _STAINED, 2, 0)
+    return _is_bare(small, glass_colour(small).clip(DIMMEST_GLASS))
+
+
+def _is_bare(small: np.ndarray, glass: np.ndarray) -> bool:
+    red, green, blue = np.moveaxis(small < glass - _STAINED, 2, 0)
     return not _holds_object(red | green | blue)
 
 

@@ -11,7 +11,7 @@ from cytoray.errors import UserError, counted
 from cytoray.methods.trained import WEIGHTS, Card
 from cytoray.recipes import override, restore
 from cytoray.tracking import registry
-from cytoray.training.stages import read_weights, store_weights
+from cytoray.training.stages import read_weights, store_weights, under
 
 FORMAT = 1
 _BODY = "body."
@@ -31,7 +31,7 @@ def adopt_encoder(recipe: Any, root: str) -> tuple[Any, Parent | None]:
         with tempfile.TemporaryDirectory() as scratch:
             folder = registry.fetch(uri := registry.pinned(uri), scratch)
             card, weights = Card.read(folder), read_weights(f"{folder}/{WEIGHTS}")
-        body = {name.removeprefix(_BODY): value for name, value in weights.items() if name.startswith(_BODY)}
+        body = under(_BODY, weights)
         if not body:
             raise UserError(
                 f"{uri} is a {card.method} model, which has no encoder to start from. Name one of dasimclr."

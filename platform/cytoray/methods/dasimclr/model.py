@@ -19,7 +19,7 @@ from cytoray.recipes import restore
 from cytoray.training import collectives
 from cytoray.training.feed import Batch, Feed
 from cytoray.training.hardware import narrowed
-from cytoray.training.stages import Weights
+from cytoray.training.stages import Weights, prefixed, under
 
 _FITTED = "one_class."
 
@@ -38,9 +38,7 @@ def load(stored: dict[str, Any], weights: Weights, device: torch.device) -> Pred
     encoder = Encoder(network.backbone)
     encoder.load_state_dict({name: value for name, value in weights.items() if not name.startswith(_FITTED)})
     encoder.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-    fitted = {
-        name.removeprefix(_FITTED): value.to(device) for name, value in weights.items() if name.startswith(_FITTED)
-    }
+    fitted = {name: value.to(device) for name, value in under(_FITTED, weights).items()}
 
     settings = network.features.layer, network.features.neighbourhood
 
@@ -86,7 +84,7 @@ def fit(stored: dict[str, Any], weights: Weights, feed: Feed, seed: int) -> Weig
     if sum(len(lots) for lots, _ in drawn) < 2:
         raise UserError("The training split has fewer than two normal tiles. Add normal images.")
     fitted = fit_one_class(_luckiest(drawn, most)[1], network.one_class, seed)
-    return {_FITTED + name: value for name, value in fitted.items()}
+    return prefixed(_FITTED, fitted)
 
 
 def draw_evenly(batches: Iterable[Tensor], most: int, generator: torch.Generator) -> tuple[Tensor, Tensor] | None:

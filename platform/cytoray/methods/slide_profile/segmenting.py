@@ -96,8 +96,9 @@ def partial_label_loss(logits: Tensor, allowed: Tensor) -> Tensor:
 
 def dice_loss(logits: Tensor, allowed: Tensor) -> Tensor:
     """Per image, so that a small nucleus counts as much as a large one, and where the label settles the class."""
-    may_be = _bits(allowed)[:, 1:]
-    is_sure = may_be & (_bits(allowed).sum(1, keepdim=True) == 1)
+    bits = _bits(allowed)
+    may_be = bits[:, 1:]
+    is_sure = may_be & (bits.sum(1, keepdim=True) == 1)
     found = logits.softmax(1)[:, 1:] * (is_sure | ~may_be)
     shared, total = (found * is_sure).sum((2, 3)), (found + is_sure).sum((2, 3))
     return ((1 - 2 * shared / total.clamp(min=1)) * is_sure.any((2, 3))).mean()
