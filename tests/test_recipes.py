@@ -4,7 +4,7 @@ from cytoray.errors import UserError
 from cytoray.methods import get_method
 from cytoray.recipes import flatten, override, parse_settings, plain_settings
 from cytoray.storage import digest
-from cytoray.workflows.choose_recipe import choose_recipe, recipe_file
+from cytoray.workflows.choose_recipe import DefaultRecipe, choose_recipe, recipe_file
 
 PGCC = get_method("pgcc")
 
@@ -55,3 +55,19 @@ def test_a_recipe_that_was_stored_and_read_again_has_the_same_digest():
     recipe = get_method("pgcc").recipes["quick"]
     assert digest(override(recipe, plain_settings(recipe))) == digest(recipe)
     assert digest(override(recipe, {"phase_one.clip_norm": 10.5})) != digest(recipe)
+
+
+def test_a_job_that_has_begun_keeps_its_default_recipe_until_it_ends(tmp_path):
+    said = []
+
+    def default(job, gpus):
+        return DefaultRecipe(str(tmp_path), job, lambda: gpus, said.append)
+
+    first = default("job", gpus=True)
+    assert first.is_large()
+    first.keep()
+    assert not default("another job", gpus=False).is_large()
+    assert default("job", gpus=False).is_large()
+    assert said == ["This job began with the recipe large, and keeps it. To start anew, pass --recipe quick."]
+    first.forget()
+    assert not default("job", gpus=False).is_large()

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from cytoray.errors import Outage as Outage
 from cytoray.errors import UserError as UserError
 from cytoray.version import VERSION
 
@@ -80,4 +81,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return ["UserError", "__version__", *_MODULES]
+    return ["Outage", "UserError", "__version__", *_MODULES]

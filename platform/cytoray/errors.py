@@ -18,11 +18,19 @@ def without_credentials(text: str) -> str:
     return _TOKEN.sub(r"\1://***@", _PASSWORD.sub("://***@", text))
 
 
-class UserError(Exception):
+class Explained(Exception):
     """Says what is wrong and what to do about it. The command line shows it without a traceback."""
 
     def __init__(self, message: str = "") -> None:
         super().__init__(without_credentials(message))
+
+
+class UserError(Explained):
+    """A mistake in the options or the data."""
+
+
+class Outage(Explained):
+    """A server or a node failed. Unlike a mistake in one file, it must never be noted and passed over."""
 
 
 class Diverged(UserError):

@@ -2,10 +2,12 @@
 
 import contextlib
 import dataclasses
+import errno
 import hashlib
 import json
 import os
 import uuid
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -16,8 +18,9 @@ from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
-from cytoray.errors import UserError, without_credentials
+from cytoray.errors import Explained, Outage, UserError, without_credentials
 
+FULL_DISK = "Free some space, as with `cytoray stages prune`; the same command then carries on."
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _TEXT = (".json", ".geojson", ".yaml", ".csv", ".html", ".md", ".txt")
 
@@ -41,6 +44,20 @@ def locate(uri: str) -> tuple[AbstractFileSystem, str]:
         raise UserError(f"Cannot open {uri}: {error}") from error
 
 
+@contextlib.contextmanager
+def _opened(uri: str) -> Iterator[tuple[AbstractFileSystem, str]]:
+    """Drivers raise OSError about a file, and errors of their own when its server is gone."""
+    located = locate(uri)
+    try:
+        yield located
+    except (OSError, Explained):
+        raise
+    except Exception as error:
+        if isinstance(located[0], LocalFileSystem):
+            raise
+        raise Outage(f"The storage of {uri} does not answer ({error}).") from error
+
+
 def absolute(uri: str | Path) -> str:
     """A name that means the same in a process with another working directory."""
     filesystem, path = locate(str(uri))
@@ -62,8 +79,11 @@ def is_file(uri: str) -> bool:
 
 def list_files(uri: str, depth: int | None = None) -> list[str]:
     """Every file below a folder, sorted, without the hidden files and folders that systems leave behind."""
-    filesystem, root = locate(uri)
-    paths = []
+    with _opened(uri) as (filesystem, root):
+        return sorted(_walk(filesystem, root, uri, depth))
+
+
+def _walk(filesystem: AbstractFileSystem, root: str, uri: str, depth: int | None) -> Iterator[str]:
     for folder, subfolders, files in filesystem.walk(root, depth, detail=True):
         for name in [name for name in subfolders if name.startswith((".", "__MACOSX"))]:
             del subfolders[name]
@@ -73,17 +93,17 @@ def list_files(uri: str, depth: int | None = None) -> list[str]:
                 continue
             linked_folder = entry.get("islink") and filesystem.isdir(path)
             if not linked_folder:
-                paths.append(_as_uri(filesystem, path, uri))
+                yield _as_uri(filesystem, path, uri)
             elif not depth and not Path(folder).resolve().is_relative_to(Path(path).resolve()):
-                paths += list_files(path)  # Unless it leads upwards, which would never end.
-    return sorted(paths)
+                yield from list_files(path)  # Unless it leads upwards, which would never end.
 
 
 def list_details(folder: str) -> list[FileDetails]:
     """Every file below a folder, hidden ones too. Links are not followed."""
-    filesystem, root = locate(folder)
+    with _opened(folder) as (filesystem, root):
+        found = filesystem.find(root, detail=True)
     files = []
-    for path, entry in filesystem.find(root, detail=True).items():
+    for path, entry in found.items():
         written = entry.get("mtime") or entry.get("LastModified") or filesystem.modified(path)
         seconds = written.timestamp() if isinstance(written, datetime) else written
         files.append(FileDetails(path.removeprefix(f"{root}/"), entry["size"], seconds))
@@ -91,9 +111,9 @@ def list_details(folder: str) -> list[FileDetails]:
 
 
 def read_bytes(uri: str) -> bytes:
-    filesystem, path = locate(uri)
     try:
-        return filesystem.cat_file(path)
+        with _opened(uri) as (filesystem, path):
+            return filesystem.cat_file(path)
     except OSError as error:
         raise UserError(f"Cannot read {uri}: {error.strerror or 'no such file'}. Check the path.") from error
 
@@ -105,13 +125,13 @@ def open_file(uri: str) -> IO[bytes]:
 
 
 def read_start(uri: str, count: int = 8192) -> bytes:
-    filesystem, path = locate(uri)
-    return filesystem.cat_file(path, start=0, end=count) if size(uri) else b""
+    with _opened(uri) as (filesystem, path):
+        return filesystem.cat_file(path, start=0, end=count) if size(uri) else b""
 
 
 def size(uri: str) -> int:
-    filesystem, path = locate(uri)
-    return filesystem.size(path)
+    with _opened(uri) as (filesystem, path):
+        return filesystem.size(path)
 
 
 def is_local(uri: str) -> bool:
@@ -119,14 +139,12 @@ def is_local(uri: str) -> bool:
 
 
 def remove_file(uri: str) -> None:
-    filesystem, path = locate(uri)
-    with contextlib.suppress(FileNotFoundError):
+    with _opened(uri) as (filesystem, path), contextlib.suppress(FileNotFoundError):
         filesystem.rm_file(path)
 
 
 def remove_folder(uri: str) -> None:
-    filesystem, path = locate(uri)
-    with contextlib.suppress(FileNotFoundError):
+    with _opened(uri) as (filesystem, path), contextlib.suppress(FileNotFoundError):
         filesystem.rm(path, recursive=True)
 
 
@@ -142,18 +160,26 @@ def write_bytes(uri: str, content: bytes) -> None:
     """Writes a file whole or not at all. Every report and record passes here, so text loses its credentials here."""
     if uri.endswith(_TEXT):
         content = without_credentials(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
-    filesystem, path = locate(uri)
-    folder = path.rpartition("/")[0]
     try:
-        filesystem.makedirs(folder, exist_ok=True)
-        if isinstance(filesystem, LocalFileSystem):
-            draft = Path(folder, f".{uuid.uuid4().hex}")
-            draft.write_bytes(content)
-            draft.replace(path)
-        else:
-            filesystem.pipe_file(path, content)  # Object stores publish an upload at once.
+        with _opened(uri) as (filesystem, path):
+            filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+            if isinstance(filesystem, LocalFileSystem):
+                _replace(Path(path), content)
+            else:
+                filesystem.pipe_file(path, content)  # Object stores publish an upload at once.
     except OSError as error:
-        raise UserError(f"Cannot write {uri}: {error.strerror or error}.") from error
+        remedy = f" {FULL_DISK}" if error.errno == errno.ENOSPC else ""
+        raise UserError(f"Cannot write {uri}: {error.strerror or error}.{remedy}") from error
+
+
+def _replace(file: Path, content: bytes) -> None:
+    draft = file.with_name(f".{uuid.uuid4().hex}")
+    try:
+        draft.write_bytes(content)
+        draft.replace(file)
+    except BaseException:
+        draft.unlink(missing_ok=True)  # On a full disk it would hold the last free space.
+        raise
 
 
 def check_writable(folder: str) -> None:
@@ -162,6 +188,8 @@ def check_writable(folder: str) -> None:
         write_bytes(probe, b"")
     except UserError as error:
         raise UserError(f"{str(error).replace(probe, f'in {folder}')} Choose another folder.") from error
+    except Outage as error:
+        raise UserError(f"{str(error).replace(probe, folder)} Check the address and your credentials.") from error
     remove_file(probe)
 
 

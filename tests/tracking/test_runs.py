@@ -1,9 +1,14 @@
+import queue
+import socket
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from mlflow import MlflowClient
 
-from cytoray.tracking import registry, server
+from cytoray.errors import Outage
+from cytoray.tracking import outbox, registry, server
 from cytoray.tracking.runs import JOB, start_run, unfinished_run
 from cytoray.training.task import Progress
 
@@ -52,3 +57,30 @@ def test_versions_challenge_the_champion_in_turn(client, tmp_path):
         contest(1)
         later.result()
     assert order == [1, 2]
+
+
+def test_the_outbox_keeps_its_order_through_an_outage_and_does_not_hold_up_its_caller(monkeypatch):
+    monkeypatch.setattr(outbox, "_SECONDS_TO_RETRY", 0.01)
+    said, sent, is_up = queue.Queue(), [], threading.Event()
+    box = outbox.Outbox(said.put)
+    for number in range(3):
+        box.post(lambda number=number: sent.append(number // is_up.is_set()))
+    assert "MLflow does not answer" in said.get(timeout=60)
+    with pytest.raises(ZeroDivisionError):
+        box.drain()
+    for number in range(3):
+        box.post(lambda number=number: sent.append(number // is_up.is_set()))
+    said.get(timeout=60)
+    is_up.set()
+    box.drain()
+    assert sent == [0, 1, 2]
+    assert said.empty()
+
+
+def test_a_server_that_is_gone_is_one_message(monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        gone = MlflowClient(f"http://127.0.0.1:{closed.getsockname()[1]}")
+        with pytest.raises(Outage, match="does not answer"), start_run(gone, "any", "any", {}):
+            pass

@@ -185,3 +185,12 @@ def test_a_study_from_a_later_version_is_refused(tmp_path):
     file.write_text(file.read_text().replace('"format": 1', '"format": 2'))
     with pytest.raises(UserError, match="Upgrade cytoray"):
         study_in(tmp_path)
+
+
+def test_a_choice_among_uris_gets_its_credentials_back_when_the_study_is_opened_again(tmp_path):
+    first, second = ({"weights": f"https://host/{name}.safetensors?token=secret"} for name in "ab")
+    Study(str(tmp_path), Header({}, "quick", dict(first)), {}).add(Trial(1, dict(second)))
+    study = Study(str(tmp_path), Header({}, "quick", {}), {})
+    assert "secret" not in str([study.header.base, study.trials])
+    study.unmask([first, second])
+    assert [study.header.base, study.trials[0].values] == [first, second]

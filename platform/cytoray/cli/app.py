@@ -9,7 +9,7 @@ import typer
 
 import cytoray
 from cytoray.cli import operations, results
-from cytoray.errors import UserError, some
+from cytoray.errors import Outage, UserError, some
 from cytoray.methods import METHODS
 from cytoray.recipes import parse_settings
 from cytoray.startup import collect_rarely
@@ -325,3 +325,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    except Outage as error:
+        print(f"Error: {error} The same command carries on.", file=sys.stderr)
+        sys.exit(1)

@@ -11,7 +11,7 @@ from ray.exceptions import OutOfMemoryError, RayError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from cytoray.cluster.workers import Workers
-from cytoray.errors import UserError
+from cytoray.errors import Explained
 from cytoray.startup import collect_rarely
 
 
@@ -56,7 +56,7 @@ class Crew(tune.Trainable):
         except RayError as error:
             self.cleanup()
             cause = getattr(error, "cause", None)
-            if isinstance(cause, UserError):
+            if isinstance(cause, Explained):
                 kind, content = "halted", str(cause)
             elif self._retried:
                 kind, content = "failed", str(cause) if cause else _death(error)

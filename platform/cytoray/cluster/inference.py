@@ -12,7 +12,7 @@ from ray.data import ExecutionResources
 from ray.exceptions import RayError, RayTaskError
 from ray.util.annotations import RayDeprecationWarning
 
-from cytoray.cluster.tiles import first_user_error, quieten
+from cytoray.cluster.tiles import first_explained, quieten
 from cytoray.cluster.workers import Node, Workers, size_workers
 from cytoray.startup import collect_rarely
 
@@ -63,7 +63,7 @@ def score_all[Header, Result](
         for batch in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
             yield from map(cloudpickle.loads, batch["result"].to_pylist())
     except RayTaskError as error:
-        raise first_user_error([error.cause]) or error from None
+        raise first_explained([error.cause]) or error from None
     except RayError as error:
         raise Crashed(str(error).strip().partition("\n")[0]) from error
 

@@ -30,6 +30,10 @@ def other_nodes() -> list[Record]:
     return [node for node in live_nodes() if node["NodeID"] != here]
 
 
+def on_this_node() -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+
+
 def faults_on(nodes: Sequence[Record], check: Callable[[], None], seconds: float) -> list[str]:
     """Runs `check` on each node. One sentence for each thing that it raised, with the nodes where it did."""
     # It reserves nothing, so a busy node answers too.

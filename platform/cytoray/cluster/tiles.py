@@ -8,11 +8,13 @@ from typing import Any
 import pyarrow as pa
 import ray.data
 from ray import cloudpickle
+from ray.data import ExecutionResources
 from ray.exceptions import RayTaskError
 from ray.util.annotations import RayDeprecationWarning
 
-from cytoray.data.training_tiles import Part, read_parts
-from cytoray.errors import UserError
+from cytoray.cluster.nodes import on_this_node
+from cytoray.data.training_tiles import PART_BYTES, Part, read_parts
+from cytoray.errors import Explained
 
 
 def write_parts(parts: Sequence[Part]) -> None:
@@ -32,23 +34,34 @@ def run_tasks[T](tasks: Sequence[Callable[[], T]], batches: int) -> Iterator[T]:
         for row in results.iter_rows():
             yield cloudpickle.loads(row["result"])
     except RayTaskError as error:
-        raise first_user_error([error.cause]) or error from None
+        raise first_explained([error.cause]) or error from None
 
 
 def read_shard(files: list[str], readers: int) -> Iterator[pa.Table]:
     """Streams one worker's files. The readers reserve no CPU, so training that holds them all cannot starve them."""
     quieten()
     items = ray.data.from_items([{"file": file} for file in files], override_num_blocks=len(files))
+    # Each worker would otherwise take half of the object store for its own.
+    items.context.execution_options.resource_limits = ExecutionResources.for_limits(
+        object_store_memory=2 * readers * PART_BYTES
+    )
     pool = ray.data.TaskPoolStrategy(size=readers)
-    tables = items.map_batches(_read, batch_size=None, batch_format="pyarrow", num_cpus=0, compute=pool)
-    return iter(tables.iter_batches(batch_size=None, batch_format="pyarrow"))
+    here = on_this_node()  # Or each tile would cross the network twice.
+    with warnings.catch_warnings(action="ignore", category=RayDeprecationWarning):
+        tables = items.map_batches(
+            _read, batch_size=None, batch_format="pyarrow", num_cpus=0, compute=pool, scheduling_strategy=here
+        )
+    try:
+        yield from tables.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
+    except RayTaskError as error:
+        raise first_explained([error.cause]) or error from None
 
 
-def first_user_error(errors: Sequence[BaseException | None]) -> UserError | None:
-    """A user's mistake that Ray has wrapped on its way from a worker."""
+def first_explained(errors: Sequence[BaseException | None]) -> Explained | None:
+    """An error of ours that Ray has wrapped on its way from a worker."""
     for error in errors:
         while error is not None:
-            if isinstance(error, UserError) and not isinstance(error, RayTaskError):
+            if isinstance(error, Explained) and not isinstance(error, RayTaskError):
                 return error
             error = getattr(error, "cause", None) or error.__cause__
     return None

@@ -15,7 +15,8 @@ import torch
 from ray.train.torch import get_device
 from ray.util.queue import Queue
 
-from cytoray.cluster.tiles import first_user_error, read_shard
+from cytoray.cluster.nodes import on_this_node
+from cytoray.cluster.tiles import first_explained, read_shard
 from cytoray.cluster.torch_trainer import Rendezvous, Trainer
 from cytoray.cluster.workers import Workers
 from cytoray.data.training_tiles import TrainingTiles
@@ -35,7 +36,8 @@ def run_on_workers[T](
 ) -> T:
     """Each worker calls `work` with its shard of the store. The first one's progress and result come back here."""
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
-    messages = Queue(actor_options={"num_cpus": 0})
+    # Beside the driver, so that it outlives any other node.
+    messages = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": on_this_node()})
     # Stages keep their own results, so Ray Train's folder holds nothing that must last.
     with tempfile.TemporaryDirectory(prefix="cytoray-") as folder, ThreadPoolExecutor(1) as listener:
         trainer = Trainer(
@@ -55,7 +57,7 @@ def run_on_workers[T](
             trainer.fit()
         except ray.train.WorkerGroupError as error:
             failures = list(error.worker_failures.values())
-            if mistake := first_user_error(failures):
+            if mistake := first_explained(failures):
                 raise mistake from None
             raise WorkersLost(str(failures[0]).strip().splitlines()[-1].partition(". ")[0][-120:]) from error
         except SystemExit:  # Ray Train answers Ctrl-C with the exit status of success.

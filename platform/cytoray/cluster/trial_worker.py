@@ -10,7 +10,7 @@ import torch
 
 from cytoray.cluster.trainer import worker_feed
 from cytoray.cluster.workers import Workers
-from cytoray.errors import Diverged, UserError
+from cytoray.errors import Diverged, Explained
 from cytoray.training import collectives
 from cytoray.training.feed import Feed
 from cytoray.training.memo import Memo
@@ -69,7 +69,7 @@ class TrialWorker:
                 pass
             except Diverged as error:
                 self._news.put(("failed", str(error)))
-            except UserError as error:  # Such as a full disk, which is no fault of this trial.
+            except Explained as error:  # Such as a full disk, which is no fault of this trial.
                 self._news.put(("crashed", error))
             except Exception as error:
                 self._news.put(("crashed", RuntimeError(_cause(error))))

@@ -5,8 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import ray
-
+from cytoray.cluster.nodes import live_nodes
 from cytoray.errors import UserError
 
 Node = Mapping[str, float]
@@ -36,7 +35,7 @@ class Workers:
 
 
 def node_resources() -> list[Node]:
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return [node["Resources"] for node in live_nodes()]
 
 
 def size_workers(nodes: Sequence[Node], asked: int | None, batch_size: int) -> Workers:

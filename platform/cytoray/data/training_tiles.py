@@ -22,7 +22,7 @@ IGNORED = -1
 """The label of a cell that is mostly out of view: neither an example nor background."""
 PADDING = -2
 
-_PART_BYTES = 32 * 2**20
+PART_BYTES = 32 * 2**20
 _FEWEST_PARTS = 32  # So that small data sets, too, divide evenly among workers.
 _SCHEMA = pa.schema(
     {
@@ -154,7 +154,7 @@ def build_tiles(
         for split in SPLITS:
             samples = dataset.part(split)
             tiles[split] = sum(len(tiling.of(sample).origins(sample.size)) for sample in samples if sample.size)
-            wanted = max(_FEWEST_PARTS, tiles[split] * tiling.width * tiling.height * 3 // _PART_BYTES)
+            wanted = max(_FEWEST_PARTS, tiles[split] * tiling.width * tiling.height * 3 // PART_BYTES)
             runs = np.array_split(np.arange(len(samples)), min(wanted, len(samples))) if samples else []
             for number, run in enumerate(runs):
                 members = [samples[index] for index in run]

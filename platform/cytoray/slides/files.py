@@ -10,7 +10,7 @@ from PIL import Image
 from tifffile import TiffFile
 
 from cytoray import storage
-from cytoray.errors import UserError
+from cytoray.errors import Explained, UserError
 from cytoray.slides import images
 from cytoray.slides.slide import MAX_SIDE, PlainSlide, Slide
 from cytoray.slides.tiff import TiffSlide, needs_openslide
@@ -97,7 +97,7 @@ def decoding(name: str) -> Iterator[None]:
     """Decoders raise errors of any kind at damaged bytes."""
     try:
         yield
-    except UserError:
+    except Explained:
         raise
     except Exception as error:
         reason = str(error).partition("\n")[0] or type(error).__name__

@@ -2,6 +2,8 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import mlflow
@@ -9,6 +11,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Run as StoredRun
 
 from cytoray.tracking import server
+from cytoray.tracking.outbox import Outbox
 from cytoray.tracking.runs import Run, as_text, start_run
 from cytoray.training.task import Progress
 from cytoray.tuning.study import Study, Trial
@@ -68,6 +71,23 @@ class CampaignRuns:
     def interrupt(self) -> None:
         for number in self._open:
             self.parent.client.set_terminated(self._runs[number].id, "KILLED")
+
+
+@dataclass(frozen=True)
+class PostedRuns:
+    """Passes on each trial as it is now, since the search goes on changing it."""
+
+    runs: CampaignRuns
+    outbox: Outbox
+
+    def started(self, trial: Trial) -> None:
+        self.outbox.post(partial(self.runs.started, replace(trial)))
+
+    def progressed(self, trial: Trial, history: Sequence[Progress]) -> None:
+        self.outbox.post(partial(self.runs.progressed, replace(trial), history))
+
+    def ended(self, trial: Trial) -> None:
+        self.outbox.post(partial(self.runs.ended, replace(trial)))
 
 
 @contextlib.contextmanager

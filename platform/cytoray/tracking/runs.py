@@ -5,7 +5,6 @@ import math
 import re
 import subprocess
 import tempfile
-import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -18,12 +17,13 @@ from mlflow.entities import Metric, Param, RunTag
 
 from cytoray import storage
 from cytoray.errors import without_credentials
+from cytoray.periodic import each_minute
 from cytoray.tracking import server
 from cytoray.training.task import Progress
 from cytoray.version import VERSION
 
 JOB, _HEARTBEAT = "job.key", "heartbeat"
-_SECONDS_PER_BEAT, _SECONDS_OF_SILENCE = 60, 900
+_SECONDS_OF_SILENCE = 900
 
 
 @dataclass(frozen=True)
@@ -72,23 +72,18 @@ def start_run(
     client: MlflowClient, experiment: str, name: str, tags: Mapping[str, Any], earlier: str | None = None
 ) -> Iterator[Run]:
     """The run ends as finished, failed or, after Ctrl-C, killed. `earlier` is a run to go on with."""
-    _end_silent_runs(client, experiment_id := server.experiment(client, experiment))
-    with mlflow.start_run(
-        earlier,
-        experiment_id,
-        without_credentials(name),
-        nested=bool(mlflow.active_run()),
-        tags=as_text({"code.version": VERSION, **_commit(), **tags}),
-    ) as active:
-        ended = threading.Event()
-        threading.Thread(target=_beat, args=(client, active.info.run_id, ended), daemon=True).start()
-        try:
-            yield Run(client, active.info.run_id)
-        except KeyboardInterrupt:
-            mlflow.end_run("KILLED")
-            raise
-        finally:
-            ended.set()
+    with server.explained():
+        _end_silent_runs(client, experiment_id := server.experiment(client, experiment))
+        tags = as_text({"code.version": VERSION, **_commit(), **tags, **_beat()})
+        nested = bool(mlflow.active_run())
+        with mlflow.start_run(earlier, experiment_id, without_credentials(name), nested=nested, tags=tags) as active:
+            run = Run(client, active.info.run_id)
+            try:
+                with each_minute(lambda: run.log_tags(_beat())):
+                    yield run
+            except KeyboardInterrupt:
+                mlflow.end_run("KILLED")
+                raise
 
 
 def unfinished_run(client: MlflowClient, experiment: str, job: str) -> str | None:
@@ -97,11 +92,8 @@ def unfinished_run(client: MlflowClient, experiment: str, job: str) -> str | Non
     return runs[0].info.run_id if runs and runs[0].info.status != "FINISHED" else None
 
 
-def _beat(client: MlflowClient, run: str, ended: threading.Event) -> None:
-    while not ended.is_set():
-        with contextlib.suppress(Exception):  # An outage must not end the heartbeat.
-            client.set_tag(run, _HEARTBEAT, round(time.time()))
-        ended.wait(_SECONDS_PER_BEAT)
+def _beat() -> dict[str, int]:
+    return {_HEARTBEAT: round(time.time())}
 
 
 def _end_silent_runs(client: MlflowClient, experiment: str) -> None:

@@ -1,15 +1,20 @@
 """Where runs and models are kept: the user's MLflow server, or SQLite under CYTORAY_HOME."""
 
+import contextlib
 import os
+import re
 import subprocess
 import sys
+from collections.abc import Iterator
 
 import mlflow
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+from requests import RequestException
 
 from cytoray import storage
-from cytoray.errors import UserError, without_credentials
+from cytoray.errors import Explained, Outage, UserError, without_credentials
 
 # MLflow writes its tracking URI into the environment, where it would pass for the user's choice.
 _set_by_us: set[str] = set()
@@ -43,6 +48,25 @@ def connect() -> MlflowClient:
         more = ", MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD" if is_served() else " and CYTORAY_HOME"
         raise UserError(f"Cannot use MLflow at {uri} ({reason}). Check MLFLOW_TRACKING_URI{more}.") from error
     return client
+
+
+@contextlib.contextmanager
+def explained() -> Iterator[None]:
+    """One message in place of the traceback of a server that is gone, or of a disk that is full."""
+    try:
+        yield
+    except Exception as error:
+        causes: list[BaseException] = [error]
+        while cause := causes[-1].__cause__ or causes[-1].__context__:
+            causes.append(cause)
+        # Ending a run fails for the same reason as what ended it, which has the better message.
+        if ours := next((cause for cause in causes if isinstance(cause, Explained)), None):
+            raise ours from ours.__cause__
+        if re.search("disk is full|No space left", " ".join(map(str, causes))):
+            raise UserError(f"The disk is full under MLflow at {tracking_uri()}. {storage.FULL_DISK}") from error
+        if isinstance(error, MlflowException) and any(isinstance(cause, RequestException) for cause in causes):
+            raise Outage(f"MLflow at {tracking_uri()} does not answer. Finished stages are stored.") from error
+        raise
 
 
 def experiment(client: MlflowClient, name: str) -> str:

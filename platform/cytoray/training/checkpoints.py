@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from cytoray import storage
-from cytoray.errors import UserError
+from cytoray.errors import Explained, UserError
 from cytoray.training import collectives
 
 FORMAT = 1
@@ -35,12 +35,14 @@ class Checkpoints:
         started = time.monotonic()
         if collectives.rank() == 0:
             content = _pack({"format": FORMAT, **state})
-            with contextlib.suppress(Exception):  # Each storage's driver has its own errors.
+            try:
                 storage.write_bytes(
                     f"{self._folder}/checkpoint-{step:09}-{storage.digest(content)}.safetensors", content
                 )
                 for file in self._files()[_KEPT:]:
                     storage.remove_file(file)
+            except (Explained, OSError):
+                started = time.monotonic()  # Its retries say nothing of how long a write takes.
         now = time.monotonic()
         self._next = now + max(self._seconds, _PATIENCE * (now - started) * bool(self._seconds))
 

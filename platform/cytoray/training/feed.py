@@ -1,9 +1,14 @@
 """One worker's share of the training tiles, as batches of uint8 tensors."""
 
+import math
 import random
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain, count, islice, pairwise
+from operator import itemgetter
 
+import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
@@ -24,41 +29,33 @@ class Place:
     """How far one worker has come through its tiles."""
 
     epoch: int = 0
+    chunk: int = 0
     draws: Tensor | None = None
-    """The state of its random numbers when that epoch began."""
+    """The state of its random numbers when that chunk began."""
     rows: int = 0
 
 
 class Feed:
     """Shards by file, so that no worker waits for another to start an epoch, and no row is dropped.
 
-    A shard under `memory` bytes is read once and stays on the device. A larger one streams in chunks of that size.
+    A shard under `memory` bytes is read once and stays on the device. A larger one streams in chunks of half that
+    size, each from files drawn from all over the shard, and the next is read while one is in use.
     """
 
     def __init__(
         self, store: TrainingTiles, device: torch.device, read: Reader = read_parts, memory: int = MEMORY_BYTES
     ):
-        self.store, self.device, self._read = store, device, read
-        self._most_tiles = max(1, memory // store.tile_bytes)
-        self._kept: dict[Split, list[Batch]] = {}
+        self.store, self.device, self._read, self._memory = store, device, read, memory
+        self._kept: dict[Split, Batch] = {}
         self.memo = Memo()
 
     def of(self, store: TrainingTiles) -> "Feed":
         """The same worker's share of another store."""
-        return self if store == self.store else Feed(store, self.device, self._read)
+        return self if store == self.store else Feed(store, self.device, self._read, self._memory)
 
-    def chunks(self, split: Split, shuffle: random.Random | None = None) -> Iterator[Batch]:
+    def chunks(self, split: Split) -> Iterator[Batch]:
         """One pass over the shard."""
-        if split in self._kept:
-            return iter(self._kept[split])
-        every = self.store.files(split)
-        files = every[collectives.rank() :: collectives.world_size()]
-        if split == "train" and not files:
-            files = [every[collectives.rank() % len(every)]]
-        if self.store.tiles[split] * len(files) / len(every) <= self._most_tiles:
-            self._kept[split] = [self._on_device(list(self._read(files)), split)] if files else []
-            return iter(self._kept[split])
-        return self._stream(shuffle.sample(files, len(files)) if shuffle else files, split)
+        return self._loaded(split, self._dealt(split))
 
     def batches(
         self, size: int, showings: Callable[[Batch, torch.Generator], Tensor], seed: int, place: Place | None = None
@@ -70,46 +67,77 @@ class Feed:
         place, generator = place or Place(), torch.Generator().manual_seed(seed)
         if place.draws is not None:
             generator.set_state(place.draws)
+        per_epoch = len(self._dealt("train"))
+        epochs = (self._dealt("train", random.Random(f"{seed} {epoch}")) for epoch in count(place.epoch))
         pieces: list[Batch] = []
-        lacking, passed = size, place.rows
-        while True:
-            place.draws, place.rows = generator.get_state(), 0
-            for chunk in self.chunks("train", random.Random(f"{seed} {place.epoch}")):
-                rows = torch.repeat_interleave(showings(chunk, generator))
-                copies = rows.diff(prepend=rows.new_tensor([-1])) == 0
-                order = torch.randperm(len(rows), generator=generator)[passed:]
-                place.rows, passed = place.rows + len(rows) - len(order), max(0, passed - len(rows))
-                rows, copies = rows[order].to(self.device), copies[order].to(self.device)
-                while len(rows):
-                    taken = min(lacking, len(rows))
-                    piece = {name: values.index_select(0, rows[:taken]) for name, values in chunk.items()}
-                    pieces.append({**piece, "copy": copies[:taken]})
-                    rows, copies, lacking = rows[taken:], copies[taken:], lacking - taken
-                    place.rows += taken
-                    if not lacking:
-                        yield joined(pieces)
-                        pieces, lacking = [], size
-            if not place.rows:
+        lacking, idle = size, 0
+        for chunk in self._loaded("train", islice(chain.from_iterable(epochs), place.chunk, None)):
+            place.draws = generator.get_state()
+            rows = torch.repeat_interleave(showings(chunk, generator))
+            if (idle := 0 if len(rows) else idle + 1) >= 2 * per_epoch:
                 raise UserError(
                     "A worker's share of the training split has no tile to train on. Add data, or lower --workers."
                 )
-            place.epoch += 1
+            copies = rows.diff(prepend=rows.new_tensor([-1])) == 0
+            order = torch.randperm(len(rows), generator=generator)[place.rows :]
+            rows, copies = rows[order].to(self.device), copies[order].to(self.device)
+            while len(rows):
+                taken = min(lacking, len(rows))
+                piece = {name: values.index_select(0, rows[:taken]) for name, values in chunk.items()}
+                pieces.append({**piece, "copy": copies[:taken]})
+                rows, copies, lacking = rows[taken:], copies[taken:], lacking - taken
+                place.rows += taken
+                if not lacking:
+                    yield joined(pieces)
+                    pieces, lacking = [], size
+            place.epoch, place.chunk = divmod(place.epoch * per_epoch + place.chunk + 1, per_epoch)
+            place.rows = 0
 
-    def _stream(self, files: list[str], split: Split) -> Iterator[Batch]:
-        tables: list[pa.Table] = []
-        for table in self._read(files):
-            tables.append(table)
-            if sum(map(len, tables)) >= self._most_tiles:
-                chunk, tables = self._on_device(tables, split), []
-                yield chunk
-        if tables:
-            yield self._on_device(tables, split)
+    def _shard(self, split: Split) -> list[str]:
+        every = self.store.files(split)
+        files = every[collectives.rank() :: collectives.world_size()]
+        return [every[collectives.rank() % len(every)]] if split == "train" and not files else files
 
-    def _on_device(self, tables: list[pa.Table], split: Split) -> Batch:
-        # Sorted, so that a seed gives the same batches in whatever order the blocks arrived.
-        table = pa.concat_tables(tables).sort_by([("image", "ascending"), ("tile", "ascending")])
-        arrays = self.store.unpack(table, split)
-        return {name: torch.from_numpy(values).to(self.device) for name, values in arrays.items()}
+    def _share_of_memory(self, split: Split) -> float:
+        tiles = self.store.tiles[split] * len(self._shard(split)) / max(1, self.store.parts[split])
+        return tiles * self.store.tile_bytes / self._memory
+
+    def _dealt(self, split: Split, shuffle: random.Random | None = None) -> list[list[str]]:
+        """The files of each chunk. Chunks are of one size, since a short last one would be badly mixed."""
+        files, share = self._shard(split), self._share_of_memory(split)
+        if share <= 1:
+            return [files] if files else []
+        files = shuffle.sample(files, len(files)) if shuffle else files
+        return [part.tolist() for part in np.array_split(np.array(files), min(len(files), math.ceil(2 * share)))]
+
+    def _loaded(self, split: Split, chunks: Iterable[list[str]]) -> Iterator[Batch]:
+        if self._share_of_memory(split) <= 1:
+            for files in chunks:
+                if split not in self._kept:
+                    self._kept[split] = self._load(split, files)
+                yield self._kept[split]
+            return
+        reader = ThreadPoolExecutor(1)
+        try:
+            # One is queued behind the one that is awaited, and so is read while that is in use.
+            for loading, _ in pairwise(chain((reader.submit(self._load, split, files) for files in chunks), [None])):
+                assert loading
+                yield loading.result()
+        finally:
+            reader.shutdown(wait=False, cancel_futures=True)
+
+    def _load(self, split: Split, files: list[str]) -> Batch:
+        """Each table is copied as it arrives, so that none stays in Ray's object store."""
+        arrays = (self.store.unpack(table, split) for table in self._read(files) if len(table))
+        pieces = [
+            (
+                (each["image"][0], each["tile"][0]),
+                {name: torch.from_numpy(values).to(self.device) for name, values in each.items()},
+            )
+            for each in arrays
+        ]
+        # Sorted, so that a seed gives the same batches in whatever order the tables arrived.
+        return joined([piece for _, piece in sorted(pieces, key=itemgetter(0))])
 
 
 def joined(pieces: list[Batch]) -> Batch:

@@ -88,6 +88,9 @@ def fit(
         metrics["learning_rate"] = float(stepper.rates.get_last_lr()[0])
         metrics |= task.readings()
         course.step = step
+        is_due = checkpoints is not None and checkpoints.are_due()
+        if is_due or step in checks:
+            _check_finite(stepper.weights, f"{name}, at step {step}")
         if step in checks:
             validation = _validate(stepper, average, feed, course)
             stepper.rate_factor *= task.rate_change(metrics["loss"], validation)
@@ -95,8 +98,7 @@ def fit(
         course.reports.append((step, metrics))
         course.seconds += time.perf_counter() - lap
         is_over = step == steps or 0 < schedule.patience <= course.stale
-        # The loss was finite, but its gradient may not have been.
-        if checkpoints and not is_over and checkpoints.are_due() and _are_finite(stepper.weights):
+        if checkpoints and is_due and not is_over:
             checkpoints.save(step, _state(stepper, average, course, place))
         report(Progress(name, step, steps, metrics))
         recent, lap = {}, time.perf_counter()
@@ -139,7 +141,7 @@ def _restore(state: dict[str, Any], stepper: Stepper, average: WeightAverage, se
     if len(state["workers"]) != collectives.world_size():
         fresh = seed + 7_000_003 * course.step
         torch.manual_seed(fresh)
-        return course, Place(course.step, torch.Generator().manual_seed(fresh).get_state())
+        return course, Place(course.step, draws=torch.Generator().manual_seed(fresh).get_state())
     own = state["workers"][collectives.rank()]
     torch.set_rng_state(own["cpu"])
     if "cuda" in own and stepper.device.type == "cuda":
@@ -147,8 +149,10 @@ def _restore(state: dict[str, Any], stepper: Stepper, average: WeightAverage, se
     return course, Place(**own["place"])
 
 
-def _are_finite(weights: list[torch.nn.Parameter]) -> bool:
-    return bool(torch.nn.utils.get_total_norm(weights).isfinite())
+def _check_finite(weights: list[torch.nn.Parameter], where: str) -> None:
+    """The loss was finite, but its gradient may not have been."""
+    if not torch.nn.utils.get_total_norm(weights).isfinite():
+        raise Diverged(f"Training diverged in stage {where}: a weight is not a number. Lower its learning_rate.")
 
 
 def _prepared(stepper: Stepper, feed: Feed, size: int, seed: int, place: Place, done: int) -> Iterator[Batch]:

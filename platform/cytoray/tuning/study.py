@@ -2,10 +2,12 @@
 
 import dataclasses
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from cytoray import storage
+from cytoray.errors import without_credentials
 from cytoray.methods.base import Objective
 from cytoray.recipes import restore
 from cytoray.tuning.parameters import Values
@@ -69,6 +71,12 @@ class Study:
         self.trials.append(trial)
         self.save(trial)
         return trial
+
+    def unmask(self, given: Sequence[Values]) -> None:
+        """A URI's credentials are not stored, so they are taken from the values that this run was given."""
+        known = {(name, without_credentials(str(value))): value for values in given for name, value in values.items()}
+        for values in (self.header.base, *(trial.values for trial in self.trials)):
+            values |= {name: known.get((name, str(each)), each) for name, each in values.items() if "***" in str(each)}
 
     def retry_failed(self) -> None:
         self.header.verdicts = {n: found for n, found in self.header.verdicts.items() if not found["base_failure"]}

@@ -13,6 +13,8 @@ from cytoray.errors import UserError, suggest
 from cytoray.methods.base import Method, Recipe
 from cytoray.recipes import is_recipe_file, override, parse_yaml
 
+_FORMAT = 1
+
 
 def choose_recipe(
     method: Method, asked: str | None, settings: Mapping[str, Any], has_gpus: Callable[[], bool]
@@ -35,6 +37,29 @@ def choose_recipe(
     recipe = override(recipe, settings)
     recipe.check()
     return name or base, recipe
+
+
+class DefaultRecipe:
+    """Whether a job that names no recipe gets `large`. One that has begun keeps its answer on any hardware."""
+
+    def __init__(self, root: str, asked: Any, has_gpus: Callable[[], bool], say: Callable[[str], None]) -> None:
+        self._note, self._has_gpus, self._say = f"{root}/begun/{storage.digest(asked)}.json", has_gpus, say
+        self._is_large: bool | None = None
+
+    def is_large(self) -> bool:
+        self._is_large = self._has_gpus()
+        if storage.exists(self._note) and storage.read_versioned(self._note, _FORMAT)["large"] != self._is_large:
+            self._is_large = not self._is_large
+            kept, other = ("large", "quick") if self._is_large else ("quick", "large")
+            self._say(f"This job began with the recipe {kept}, and keeps it. To start anew, pass --recipe {other}.")
+        return self._is_large
+
+    def keep(self) -> None:
+        if self._is_large is not None:
+            storage.write_json(self._note, {"format": _FORMAT, "large": self._is_large})
+
+    def forget(self) -> None:
+        storage.remove_file(self._note)
 
 
 def recipe_file(recipe: Recipe) -> bytes:

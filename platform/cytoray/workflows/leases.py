@@ -5,19 +5,19 @@ Object stores have no locks. Each side writes its lease and then looks for the o
 
 import contextlib
 import socket
-import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Literal
 
 from cytoray import storage
+from cytoray.periodic import each_minute
 
 Holder = Literal["job", "prune"]
 
 LAPSE_SECONDS = 900
 """After which a lease that was not renewed is a killed process's. Long enough for outages, and clocks that differ."""
-_RENEW_SECONDS = 60
 
 
 @contextlib.contextmanager
@@ -33,21 +33,13 @@ def in_use(root: str, say: Callable[[str], None]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def lease(root: str, holder: Holder) -> Iterator[None]:
-    uri, ended = f"{root}/leases/{holder}-{uuid.uuid4().hex}-{socket.gethostname()}", threading.Event()
-
-    def renew() -> None:
-        while not ended.wait(_RENEW_SECONDS):
-            with contextlib.suppress(Exception):  # An outage must not end the renewals.
-                storage.write_bytes(uri, b"\n")
-
-    storage.write_bytes(uri, b"\n")
-    renewals = threading.Thread(target=renew, daemon=True)
-    renewals.start()
+    uri = f"{root}/leases/{holder}-{uuid.uuid4().hex}-{socket.gethostname()}"
+    renew = partial(storage.write_bytes, uri, b"\n")
+    renew()
     try:
-        yield
+        with each_minute(renew):
+            yield
     finally:
-        ended.set()
-        renewals.join(5)
         with contextlib.suppress(Exception):  # It lapses by itself.
             storage.remove_file(uri)
 

@@ -1,7 +1,7 @@
 """The training job of every method: data in, a registered model and a report out."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,27 +10,23 @@ from cytoray import storage as files
 from cytoray.cluster.admission import nodes_for_training
 from cytoray.cluster.connection import connected
 from cytoray.cluster.tiles import write_parts
-from cytoray.cluster.trainer import WorkersLost, run_on_workers
 from cytoray.cluster.workers import Workers, size_workers
 from cytoray.data.dataset import Reading
-from cytoray.data.training_tiles import TrainingTiles
 from cytoray.methods import get_method
 from cytoray.methods.classification import only_for_classifiers
-from cytoray.methods.job import Job, Trained
+from cytoray.methods.job import Job
 from cytoray.methods.kind import Judged
 from cytoray.recipes import flatten
 from cytoray.tracking import server
-from cytoray.tracking.runs import JOB, Run, start_run, unfinished_run
-from cytoray.training.task import Progress
+from cytoray.tracking.runs import JOB, start_run, unfinished_run
 from cytoray.workflows import inputs
-from cytoray.workflows.choose_recipe import choose_recipe
+from cytoray.workflows.choose_recipe import DefaultRecipe, choose_recipe
+from cytoray.workflows.fitting import fit
 from cytoray.workflows.folds import fold_datasets, pooled
 from cytoray.workflows.lineage import adopt_encoder
 from cytoray.workflows.output import output_folder
 from cytoray.workflows.progress import Display
 from cytoray.workflows.publishing import TrainingResult, publish
-
-_ATTEMPTS = 3
 
 
 def train(
@@ -63,9 +59,11 @@ def train(
     """
     with Display(quiet) as display, contextlib.ExitStack() as stack:
         chosen = get_method(method)
-        recipe_name, resolved = choose_recipe(chosen, recipe, settings or {}, partial(inputs.has_gpus, stack, display))
         inputs.check_options(name, seed)
         root = output_folder(files.home() if storage is None else storage)
+        asked = [method, data and files.absolute(data), recipe, str(settings or {}), seed, name]
+        default = DefaultRecipe(root, asked, partial(inputs.has_gpus, stack, display), display.say)
+        recipe_name, resolved = choose_recipe(chosen, recipe, settings or {}, default.is_large)
         folder = None if out is None else output_folder(out)
         only_for_classifiers(chosen.kind, folds=folds)
 
@@ -99,64 +97,19 @@ def train(
         key = files.digest([recipe_name, resolved, seed, job.start, job.source, store, graded])
         tags = inputs.run_tags(job, dataset) | {JOB: key, "workers": team.count}
         with start_run(client, name, title, tags, unfinished_run(client, name, key)) as run:
+            default.keep()
             run.log_parameters({"recipe": recipe_name, "seed": seed, **flatten(resolved)})
-            trained = _fit(job, store, team, hire, run, display)
+            trained = fit(job, store, team, hire, run, display)
             facts: dict[str, Any] = {"recipe": recipe_name, "workers": str(team)}
             results: list[tuple[Judged, float]] = []
             for part, part_plan in zip(parts, plans, strict=True):
                 display.say(f"Fold {len(results) + 1} of {folds}")
                 fold = Job.of(chosen, resolved, part_plan, part, seed, root)
-                scored = _fit(fold, part_plan.cut(part, f"{root}/tiles", write_parts), team, hire, None, display)
+                scored = fit(fold, part_plan.cut(part, f"{root}/tiles", write_parts), team, hire, None, display)
                 results.append((fold.judge(scored, "test"), fold.operating_point(scored)[0]))
             facts |= {"cross_validation": pooled(results)} if results else {}
             display.doing("Writing the report and registering the model")
             folder = folder or f"{root}/runs/{name}-{run.id[:8]}"
-            return publish(job, dataset, trained, run, name, folder, facts, display)
-
-
-def _fit(
-    job: Job, store: TrainingTiles, team: Workers, hire: Callable[[], Workers], run: Run | None, display: Display
-) -> Trained:
-    """Lost workers are replaced by what the cluster then has, for as long as training gets further each time."""
-    steps = {
-        stage.name: stage.schedule.total_steps(store.of(stage.data).tiles["train"]) if stage.schedule else 0
-        for stage in job.plan.stages
-    }
-    logged, is_live, furthest = run.logged_steps() if run else set(), run is not None, 0
-
-    def report(progress: Progress) -> None:
-        nonlocal is_live, furthest
-        if run and is_live and (progress.stage, progress.step) not in logged:
-            logged.add((progress.stage, progress.step))
-            try:
-                run.log_progress([progress])
-            except Exception:  # After its client's own retries. Each database's driver has its own errors.
-                is_live = False
-                display.say("MLflow does not answer. Training goes on, and its curves are logged at the end.")
-        done = sum(list(steps.values())[: list(steps).index(progress.stage)]) + progress.step
-        furthest = max(furthest, done)
-        if progress.metrics:
-            detail = f"loss {progress.metrics['loss']:.2f}, {progress.metrics['images_per_second']:.0f} images/s"
-            display.advance(f"Training {progress.stage}", done, sum(steps.values()), detail)
-        elif progress.step:
-            display.doing(f"Carrying on with {progress.stage} from step {progress.step:,}")
-        elif not steps[progress.stage]:
-            display.doing(f"Computing the {progress.stage}")
-        if done == sum(steps.values()):
-            display.doing("Scoring the validation and test images")
-
-    lost_at: list[int] = []
-    while True:
-        display.doing(f"Waiting for {team}" if steps else "Fitting and scoring")
-        try:
-            trained = run_on_workers(job, store, team, report)
-        except WorkersLost as error:
-            lost_at.append(furthest)
-            if lost_at.count(furthest) == _ATTEMPTS:
-                raise
-            display.say(f"A worker was lost ({error}). Starting again from the last checkpoint.")
-            team = hire()
-            continue
-        if run:
-            run.complete(entry for stage in trained.stages for entry in stage.outcome.history)
-        return trained
+            result = publish(job, dataset, trained, run, name, folder, facts, display)
+        default.forget()
+        return result

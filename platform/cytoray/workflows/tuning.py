@@ -22,7 +22,8 @@ from cytoray.methods import get_method
 from cytoray.methods.base import Plan, Recipe
 from cytoray.recipes import is_recipe_file, override, plain_settings
 from cytoray.tracking import server
-from cytoray.tracking.campaign import campaign_runs
+from cytoray.tracking.campaign import PostedRuns, campaign_runs
+from cytoray.tracking.outbox import Outbox
 from cytoray.tuning.sampling import propose
 from cytoray.tuning.search import Search, Unfit
 from cytoray.tuning.space import Budget, Space, read_space
@@ -96,9 +97,9 @@ def tune(
         display.doing("Fetching the starting weights")
         cut = partial(Plan.cut, dataset=dataset, root=f"{root}/tiles", write=write_parts)
         apart = None if reuse else f"{place}/stages"
-        # A URI's credentials are not stored, so the one that this run was given stands.
-        stored = {name: value for name, value in study.header.base.items() if "***" not in str(value)}
-        planner = Planner(method, override(base, stored), dataset, seed, root, cut, apart)
+        choices = [example for parameter in searched.parameters for example in parameter.examples()]
+        study.unmask([plain_settings(base), *choices])
+        planner = Planner(method, override(base, study.header.base), dataset, seed, root, cut, apart)
         base_job = planner.job({})
         planner.check(searched)
         client = server.connect()
@@ -125,7 +126,9 @@ def tune(
         runs.parent.log_parameters({"objective": ", ".join(objectives), "searched": ", ".join(searched.fields)})
 
         paper = plain_settings(method.recipes["paper"])
-        listeners = runs, TrialDisplay(display, study, budget)
+        outbox = Outbox(display.say)
+        stack.callback(outbox.drain)
+        listeners = PostedRuns(runs, outbox), TrialDisplay(display, study, budget)
         search = Search(
             study, budget, slots, partial(propose, study, searched.parameters, paper, seed), prepare, listeners
         )
@@ -136,7 +139,9 @@ def tune(
             display.doing("Cutting tiles")
             planner.store(base_job)
             display.doing("Starting the workers")
-            if trained := run_trials(search, ending.work, team, slots, reuse):
+            trained = run_trials(search, ending.work, team, slots, reuse)
+            outbox.drain()
+            if trained:
                 ending.register(trained, name, str(team), first_plan.files)
         if search.exhausted:
             display.say(f"The space holds only {len(study.trials)} different recipes, and each has been tried.")
