@@ -1,7 +1,6 @@
 """What Ray Tune runs for each trial: a supervisor of workers, which stay warm for the next. It imports no PyTorch."""
 
-import tempfile
-import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ from ray import tune
 from ray.exceptions import OutOfMemoryError, RayError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from cytoray.cluster.rendezvous import unite
 from cytoray.cluster.workers import Workers
 from cytoray.errors import Explained
 from cytoray.startup import collect_rarely
@@ -83,10 +83,8 @@ class Crew(tune.Trainable):
             .remote(workers, remember)
             for rank in range(workers.count)
         ]
-        nodes = set(ray.get([actor.node.remote() for actor in self._actors]))
-        if workers.count > 1:
-            place = ray.get(self._actors[0].meeting_place.remote(len(nodes) == 1))
-            ray.get([actor.join.remote(place, rank) for rank, actor in enumerate(self._actors)])
+        ray.get([actor.call.remote(bool) for actor in self._actors])  # Each has started.
+        unite(lambda rank, *call: self._actors[rank].call.remote(*call), workers.count, workers.gpus)
 
 
 class _Host:
@@ -94,26 +92,13 @@ class _Host:
         collect_rarely()
         from cytoray.cluster.trial_worker import TrialWorker
 
-        self._workers, self._worker = workers, TrialWorker(workers, remember)
+        self._worker = TrialWorker(workers, remember)
 
     def advance(self, work: bytes | None) -> tuple[str, Any]:
         return self._worker.advance(work)
 
-    def node(self) -> str:
-        return ray.get_runtime_context().get_node_id()
-
-    def meeting_place(self, one_node: bool) -> str:
-        from ray.train._internal.utils import get_address_and_port
-
-        if one_node:
-            return f"file://{tempfile.gettempdir()}/cytoray-{uuid.uuid4().hex}"
-        return "tcp://{}:{}".format(*get_address_and_port())
-
-    def join(self, place: str, rank: int) -> None:
-        from cytoray.cluster.torch_trainer import join_group
-
-        # NCCL refuses two workers on one GPU.
-        join_group("nccl" if self._workers.gpus == 1 else "gloo", place, rank, self._workers.count)
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(*arguments)
 
 
 def _death(error: RayError) -> str:

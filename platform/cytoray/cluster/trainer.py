@@ -12,12 +12,12 @@ from typing import Any
 
 import ray.train
 import torch
-from ray.train.torch import get_device
+from ray.train.torch import TorchTrainer, get_device
 from ray.util.queue import Queue
 
 from cytoray.cluster.nodes import on_this_node
+from cytoray.cluster.rendezvous import Rendezvous
 from cytoray.cluster.tiles import first_explained, read_shard
-from cytoray.cluster.torch_trainer import Rendezvous, Trainer
 from cytoray.cluster.workers import Workers
 from cytoray.data.training_tiles import TrainingTiles
 from cytoray.startup import collect_rarely
@@ -31,6 +31,16 @@ class WorkersLost(Exception):
     """A worker failed or died, perhaps with its node. Its stage has a checkpoint to carry on from."""
 
 
+class _Trainer(TorchTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        """Without the watchdog that frees a dead controller's resources, as the end of the job does anyway.
+
+        It polls the dashboard, which an embedded Ray lacks, and then holds up the end by up to ten seconds.
+        """
+        callbacks = super()._create_default_callbacks()  # type: ignore[misc]  # mypy sees Ray Train v1.
+        return [callback for callback in callbacks if type(callback).__name__ != "PlacementGroupCleanerCallback"]
+
+
 def run_on_workers[T](
     work: Callable[[Feed, Reporter], T], store: TrainingTiles, workers: Workers, report: Reporter
 ) -> T:
@@ -40,9 +50,9 @@ def run_on_workers[T](
     messages = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": on_this_node()})
     # Stages keep their own results, so Ray Train's folder holds nothing that must last.
     with tempfile.TemporaryDirectory(prefix="cytoray-") as folder, ThreadPoolExecutor(1) as listener:
-        trainer = Trainer(
+        trainer = _Trainer(
             _work,
-            torch_config=Rendezvous(file=f"{folder}/rendezvous"),
+            torch_config=Rendezvous(),  # type: ignore[arg-type]
             train_loop_config={"job": ray.put((work, store, workers.threads)), "messages": messages},
             scaling_config=ray.train.ScalingConfig(
                 num_workers=workers.count,
