@@ -97,6 +97,22 @@ def test_thresholds_are_fitted_for_sensitivity_and_judged_by_hand():
     assert "sensitivity" not in judged["LSIL+"]
 
 
+def test_a_slide_whose_grade_is_withheld_is_neither_cleared_nor_caught():
+    low_only = Grading(0.5, {"ASC-US+": 3, "LSIL+": 3})
+    labels = ["NILM", "NILM", "NILM", "NILM", "ASC-US", "LSIL", "HSIL"]
+    slides = [
+        slide("a", *cells, *[NORMAL] * 4, grading=low_only)
+        for cells in ([], [LOW], [HIGH], [LOW] * 3, [], [LOW] * 3, [HIGH])
+    ]
+    assert [each.grade for each in slides] == ["NILM", "NILM", None, "LSIL+", "NILM", "LSIL+", None]
+
+    evidence = np.array([list(each.evidence.values()) for each in slides])
+    truth = np.array([CUT_OFFS.truth(label, BETHESDA) for label in labels])
+    judged = judge_grades(list(CUT_OFFS.starts), evidence, truth, list("abcdefg"), low_only)
+    figures = [judged[name][key] for name in low_only.thresholds for key in ("sensitivity", "specificity")]
+    assert figures == pytest.approx([1 / 3, 2 / 4, 1 / 2, 3 / 5])
+
+
 def test_other_classes_are_cut_offs_in_their_own_order():
     cut_offs = CutOffs.of(["light_dysplastic", "carcinoma_in_situ"])
     assert list(cut_offs.starts) == ["light_dysplastic+", "carcinoma_in_situ"]

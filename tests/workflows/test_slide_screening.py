@@ -195,6 +195,8 @@ def test_evaluate_judges_grades_on_slides_that_did_not_fit_them(trained, fitted_
         cytoray.evaluate(trained.model, fitted_to)
     lab = write_lab(tmp_path / "lab", 300)
     write_slide(lab / "s2.tif", glass(700, 700))
+    with pytest.raises(cytoray.UserError, match="--min-cells must be 0 or more"):
+        cytoray.evaluate(trained.model, lab, min_cells=-1)
     result = cytoray.evaluate(trained.model, lab, out=tmp_path / "out", min_cells=10)
     summary = result.metrics["grades"]["test"]
     assert (summary["slides"], summary["inadequate"]) == (3, {"slides": 1, "abnormal": 1})

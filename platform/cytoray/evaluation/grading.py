@@ -10,7 +10,7 @@ from cytoray.data.hierarchy import ABNORMAL, Hierarchy, load_hierarchy
 from cytoray.data.tables import fold
 from cytoray.evaluation.findings import Findings
 from cytoray.evaluation.intervals import with_intervals
-from cytoray.evaluation.screening import auc, choose_threshold, flagging
+from cytoray.evaluation.screening import auc, choose_threshold, mean
 from cytoray.recipes import Share, Whole
 
 LIQUID_BASED, CONVENTIONAL = 5000, 8000
@@ -120,20 +120,21 @@ def fit_thresholds(
 def judge_grades(
     names: Sequence[str], evidence: np.ndarray, truth: np.ndarray, groups: Sequence[str], grading: Grading
 ) -> dict[str, dict[str, Any]]:
-    """Per cut-off. A slide whose grade is above a cut-off has reached it."""
-    reached = evidence >= [grading.thresholds.get(name, np.inf) for name in names]
-    called = np.logical_or.accumulate(reached[:, ::-1], 1)[:, ::-1]
+    """Per cut-off. A slide whose grade is above it has reached it, and one without a grade is wrong on either side."""
+    grades = [grading.grade(dict(zip(names, row, strict=True))) for row in evidence]
+    places = np.array([np.nan if grade is None else [NEGATIVE, *names].index(grade) - 1 for grade in grades])
 
     def at(column: int) -> dict[str, Any]:
-        known, positive, flagged = ~np.isnan(truth[:, column]), truth[:, column] == 1, called[:, column]
-        fitted = names[column] in grading.thresholds
-        shares = {"sensitivity": flagged[positive], "specificity": ~flagged[known & ~positive]} if fitted else {}
+        positive, negative = truth[:, column] == 1, truth[:, column] == 0
+        right = np.where(positive, places >= column, places < column)
+        sides = {"sensitivity": positive, "specificity": negative} if names[column] in grading.thresholds else {}
 
         def measure(weights: np.ndarray) -> dict[str, float]:
-            rates = flagging(flagged, positive, weights * known)
-            return {name: rates[name] for name in shares} | {"auc": auc(evidence[:, column], positive, weights * known)}
+            rates = {name: mean(right, weights * side) for name, side in sides.items()}
+            return rates | {"auc": auc(evidence[:, column], positive, weights * (positive | negative))}
 
-        counts = {"positive": int(positive.sum()), "negative": int((known & ~positive).sum())}
+        shares = {name: right[side] for name, side in sides.items()}
+        counts = {"positive": int(positive.sum()), "negative": int(negative.sum())}
         return counts | {"threshold": grading.thresholds.get(names[column])} | with_intervals(measure, groups, shares)
 
     return {name: at(column) for column, name in enumerate(names)}

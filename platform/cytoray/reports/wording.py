@@ -126,6 +126,8 @@ def grade_notes(summary: Mapping[str, Any]) -> list[str]:
         if (counts := summary[status])["slides"]
     ]
     unfitted = [name for name, row in summary["cut_offs"].items() if row["threshold"] is None]
+    if summary["ungraded"] and len(unfitted) < len(summary["cut_offs"]):
+        notes.append(f"{summary['ungraded']:,} adequate slides get no grade, and count as wrong at every cut-off.")
     remedy = "Train with --slides that has adequate slides on both sides of each."
     return notes + [f"No threshold is fitted for {', '.join(unfitted) or 'any cut-off'}. {remedy}"] * (
         bool(unfitted) or not summary["slides"]

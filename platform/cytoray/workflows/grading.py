@@ -137,4 +137,5 @@ def _summary(
         for status in ("inadequate", "unreadable")
     }
     cut_offs = judge_grades(names, *_arrays(screener, slides, judged, profiles), groups, grading) if judged else {}
-    return {"slides": len(judged), "groups": len(set(groups)), **unjudged, "cut_offs": cut_offs}
+    ungraded = sum(grading.grade(profiles[sample.name].evidence) is None for sample in judged)
+    return {"slides": len(judged), "groups": len(set(groups)), "ungraded": ungraded, **unjudged, "cut_offs": cut_offs}

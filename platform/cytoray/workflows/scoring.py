@@ -24,6 +24,7 @@ from cytoray.workflows.models import load
 from cytoray.workflows.output import output_folder, write_files
 from cytoray.workflows.preparation import as_fields
 from cytoray.workflows.progress import Display
+from cytoray.workflows.slide_runs import check_options
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ def evaluate(
     cells, and McNemar's test says whether one of them misses more. `by` is a column of the manifest.
     With `by_slide`, or for slides that have a diagnosis and no marked cell, it judges the grades of whole slides.
     """
+    check_options(mpp, min_cells)
     with Display(quiet) as display:
         display.doing("Loading the model")
         trained = [load(uri) for uri in filter(None, (model, against))]

@@ -28,12 +28,11 @@ from cytoray.reports.gallery import gallery_files
 from cytoray.reports.qupath import geojson
 from cytoray.reports.worklist import page_files
 from cytoray.slides.files import decoding, open_slide
-from cytoray.slides.scale import check_mpp
 from cytoray.tracking.registry import pinned
 from cytoray.workflows.models import load
 from cytoray.workflows.output import keep_if_edited, output_folder, write_files
 from cytoray.workflows.progress import Display
-from cytoray.workflows.slide_runs import FORMAT, SlideRun
+from cytoray.workflows.slide_runs import FORMAT, SlideRun, check_options
 
 _TO_LABEL = ("uncertain", "hard-negatives")
 
@@ -96,15 +95,6 @@ def screen(
             folder, files | {"worklist.csv": _worklist(worklist, screener), SCREENING_INDEX: storage.to_json(summary)}
         )
     return ScreeningResult(folder, worklist, sum(slide.reused for slide in done), notes)
-
-
-def check_options(mpp: float | None, min_cells: int | None, workers: int | None) -> None:
-    if mpp is not None:
-        check_mpp(mpp)
-    if min_cells is not None and min_cells < 0:
-        raise UserError("--min-cells must be 0 or more.")
-    if workers is not None and not 1 <= workers <= 1024:
-        raise UserError("--workers must be from 1 to 1024.")
 
 
 def _grading_notes(screener: Screener) -> list[str]:

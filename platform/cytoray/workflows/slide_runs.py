@@ -25,6 +25,7 @@ from cytoray.methods.screener import Screener
 from cytoray.recipes import restore
 from cytoray.slides.files import content_id, decoding, is_picture, open_slide, stem
 from cytoray.slides.images import made_ahead, read_ahead
+from cytoray.slides.scale import check_mpp
 from cytoray.slides.slide import nearest_zoom
 from cytoray.version import VERSION
 from cytoray.workflows.output import output_folder
@@ -37,6 +38,15 @@ _FINISHING, _FEW_PIXELS = 2, 2**26
 
 Describe = Callable[[Sample, SlideProfile, Findings], tuple[Mapping[str, bytes], dict[str, Any]]]
 """A slide's files, and more for its `profile.json`."""
+
+
+def check_options(mpp: float | None, min_cells: int | None, workers: int | None = None) -> None:
+    if mpp is not None:
+        check_mpp(mpp)
+    if min_cells is not None and min_cells < 0:
+        raise UserError("--min-cells must be 0 or more.")
+    if workers is not None and not 1 <= workers <= 1024:
+        raise UserError("--workers must be from 1 to 1024.")
 
 
 @dataclass
