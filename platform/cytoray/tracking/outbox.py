@@ -34,6 +34,11 @@ class Outbox:
         if failure:
             raise failure
 
+    def discard(self) -> None:
+        """Gives up what is left, without waiting. The outbox is of no use afterwards."""
+        self._failure = InterruptedError()
+        self._awaited.set()
+
     def _send_all(self) -> None:
         while True:
             with self._turn:

@@ -7,10 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from cytoray import storage as files
-from cytoray.cluster.admission import nodes_for_training
-from cytoray.cluster.connection import connected
-from cytoray.cluster.tiles import write_parts
-from cytoray.cluster.workers import Workers, size_workers
 from cytoray.data.dataset import Reading
 from cytoray.methods import get_method
 from cytoray.methods.classification import only_for_classifiers
@@ -21,7 +17,7 @@ from cytoray.tracking import server
 from cytoray.tracking.runs import JOB, start_run, unfinished_run
 from cytoray.workflows import inputs
 from cytoray.workflows.choose_recipe import DefaultRecipe, choose_recipe
-from cytoray.workflows.fitting import fit
+from cytoray.workflows.fitting import fit, hire
 from cytoray.workflows.folds import fold_datasets, pooled
 from cytoray.workflows.lineage import adopt_encoder
 from cytoray.workflows.output import output_folder
@@ -55,7 +51,8 @@ def train(
 ) -> TrainingResult:
     """Trains, evaluates and registers a model. The arguments are the command's options; `settings` is `--set`.
 
-    Runs on the cluster that this process is connected to or that RAY_ADDRESS names, else on an embedded one.
+    Runs on the cluster that this process is connected to or that RAY_ADDRESS names. Without one, a single worker
+    trains in this process, and several on an embedded Ray.
     """
     with Display(quiet) as display, contextlib.ExitStack() as stack:
         chosen = get_method(method)
@@ -80,32 +77,26 @@ def train(
         job = Job.of(chosen, resolved, plan, dataset, seed, root)
         client = server.connect()
 
-        display.doing("Starting Ray")
-        stack.enter_context(connected())
-
-        def hire() -> Workers:
-            return size_workers(nodes_for_training(root, dataset.uri, workers, display.say), workers, plan.batch_size)
-
-        team = hire()
-        display.say(f"{chosen.title}, recipe {recipe_name}, on {team}")
+        team = hire(root, dataset.uri, workers, plan.batch_size, stack, display)
+        display.say(f"{chosen.title}, recipe {recipe_name}, on {team.workers}")
         display.doing("Cutting tiles")
-        store = plan.cut(dataset, f"{root}/tiles", write_parts)
+        store = plan.cut(dataset, f"{root}/tiles", team.write)
 
         name = name or inputs.default_name(method, dataset)
         title = f"{recipe_name} on {inputs.short_name(dataset)}"
         graded = [(each.content, each.label, each.split) for each in dataset.slides.samples] if dataset.slides else []
         key = files.digest([recipe_name, resolved, seed, job.start, job.source, store, graded])
-        tags = inputs.run_tags(job, dataset) | {JOB: key, "workers": team.count}
+        tags = inputs.run_tags(job, dataset) | {JOB: key, "workers": team.workers.count}
         with start_run(client, name, title, tags, unfinished_run(client, name, key)) as run:
             default.keep()
             run.log_parameters({"recipe": recipe_name, "seed": seed, **flatten(resolved)})
-            trained = fit(job, store, team, hire, run, display)
-            facts: dict[str, Any] = {"recipe": recipe_name, "workers": str(team)}
+            trained = fit(job, store, team, run, display)
+            facts: dict[str, Any] = {"recipe": recipe_name, "workers": str(team.workers)}
             results: list[tuple[Judged, float]] = []
             for part, part_plan in zip(parts, plans, strict=True):
                 display.say(f"Fold {len(results) + 1} of {folds}")
                 fold = Job.of(chosen, resolved, part_plan, part, seed, root)
-                scored = fit(fold, part_plan.cut(part, f"{root}/tiles", write_parts), team, hire, None, display)
+                scored = fit(fold, part_plan.cut(part, f"{root}/tiles", team.write), team, None, display)
                 results.append((fold.judge(scored, "test"), fold.operating_point(scored)[0]))
             facts |= {"cross_validation": pooled(results)} if results else {}
             display.doing("Writing the report and registering the model")
