@@ -112,7 +112,7 @@ class Lab:
         own |= {"LAB": str(self.folder), "HOST": host, "PACKAGE": str(ROOT / "platform")}
         own |= {"PATH": f"{Path(sys.executable).parent}:{own['PATH']}", "PYTHONUNBUFFERED": "1"}
         own |= {"RAY_AUTH_MODE": "token", "RAY_USAGE_STATS_ENABLED": "0", "MLFLOW_DISABLE_TELEMETRY": "true"}
-        own |= {"RAY_worker_niceness": "0", "MLFLOW_MODEL_CATALOG_URI": ""}
+        own |= {"RAY_worker_niceness": "0", "MLFLOW_MODEL_CATALOG_URI": "", "RAY_health_check_period_ms": "1000"}
         if host == "laptop":
             own |= {"FOLDER": str(ROOT), "PYTHONPATH": own["PACKAGE"]}
         apart = ["unshare", "--mount", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]

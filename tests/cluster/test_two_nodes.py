@@ -135,7 +135,7 @@ def test_after_every_kind_of_failure_the_result_is_that_of_the_undisturbed_job(u
     next(each for each in lab.processes("head", "jobs/pgcc.py") if "python" in each.cmdline()[0]).kill()
     output = job.communicate(timeout=600)[0]
     assert job.returncode
-    assert output.count("A worker was lost") == 2, output
+    assert output.partition("Status message")[0].count("A worker was lost") == 2, output
     wait_for(lambda: not lab.processes("head", "RayTrainWorker"), "the end of the killed job's workers")
 
     *_, older, newest = user.files("rough/stages", "checkpoint-")
@@ -170,12 +170,10 @@ def test_a_node_that_stays_away_leaves_the_job_to_the_other(user, calm):
     user.await_checkpoint(job, "fewer")
     user.lab.kill("worker")
     output = finished(job)
-    print(output)
     assert "Waiting for 1 worker" in output
     assert user.stages("fewer")["fusion"]["outcome"]["resumed_at"] > 0
     statuses, curves, versions = user.tracked("fewer")
     assert (statuses, versions) == (["FINISHED"], 1)
     ours, theirs = ([loss for _, loss in each["fusion"][-6:]] for each in (curves, calm["tracked"][1]))
-    print(ours, theirs, curves, calm["tracked"][1])
     assert ours != theirs
     assert statistics.mean(ours) == pytest.approx(statistics.mean(theirs), abs=2 * statistics.stdev(theirs))

@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+import re
 import signal
 import tempfile
 import uuid
@@ -69,7 +70,8 @@ def run_on_workers[T](
             failures = list(error.worker_failures.values())
             if mistake := first_explained(failures):
                 raise mistake from None
-            raise WorkersLost(str(failures[0]).strip().splitlines()[-1].partition(". ")[0][-120:]) from error
+            reason = re.sub(r".*\.(cc|cpp):\d+\] ", "", str(failures[0]).strip().splitlines()[-1])
+            raise WorkersLost(reason.partition(". ")[0][:160]) from error
         except SystemExit:  # Ray Train answers Ctrl-C with the exit status of success.
             raise KeyboardInterrupt from None
         finally:
