@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from types import UnionType
@@ -24,6 +25,7 @@ Share = Annotated[float, Between(0, 1)]
 Amount = Annotated[float, Between(0)]
 Count = Annotated[int, Between(1)]
 Whole = Annotated[int, Between(0)]
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 class _Loader(yaml.SafeLoader):
@@ -57,6 +59,12 @@ def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
             raise UserError(f"--set {setting}: write it as key=value.")
         parsed[key.strip()] = parse_yaml(value, f"--set {setting}")
     return parsed
+
+
+def parse_duration(text: str) -> float | None:
+    """The seconds in such as `45m` or `1.5 h`, or None if it is not written so."""
+    written = re.fullmatch(rf"(\d+\.?\d*) *({'|'.join(_SECONDS)})", text.strip().lower())
+    return float(written[1]) * _SECONDS[written[2]] if written else None
 
 
 def flatten(recipe: Any, prefix: str = "") -> dict[str, Any]:

@@ -135,7 +135,7 @@ def test_a_missed_nucleus_is_a_missed_cell_and_an_unannotated_one_a_false_alarm(
     boxes = np.array([[x - 10, 90, x + 10, 110] for x in (100, 221, 300, 419, 600)], float)
     abnormal = np.array([0.8, 0.9, 0.7, 0.1, 0.2])
     each = np.column_stack([1 - abnormal, abnormal])
-    found = Detections(boxes, each, np.column_stack([np.ones(5), each, each, boxes]))
+    found = Detections(boxes, each, {"nucleus": boxes})
     taxonomy = Taxonomy.of(BETHESDA, {"NILM": 1, "HSIL": 1}, "finest")
     figures = Profiling([sample], taxonomy, [found], 0).overall(0.5)
     wanted = {"nuclei_found": 0.75, "sensitivity": 0.5, "specificity": 0.5, "false_per_image": 2, "ap_abnormal": 0.25}

@@ -24,6 +24,7 @@ from cytoray.errors import UserError
 from cytoray.slides.files import decoding, open_slide
 from cytoray.slides.glass import examine, glass_colour
 from cytoray.slides.grid import Grid, Place, Rectangle
+from cytoray.slides.images import encode
 from cytoray.slides.slide import PlainSlide, Slide, nearest_zoom
 
 SIDE = 1024
@@ -212,6 +213,4 @@ def _text(shape: shapely.Geometry | None) -> str | None:
 
 def _encoded(pixels: np.ndarray, format: str = "JPEG") -> bytes:
     """Anew, so that no metadata of the source comes along."""
-    content = io.BytesIO()
-    Image.fromarray(pixels).save(content, format, quality=95, subsampling=0)
-    return content.getvalue()
+    return encode(Image.fromarray(pixels), format, quality=95, subsampling=0)

@@ -22,9 +22,9 @@ def list_slides(uri: str) -> tuple[list[Sample], list[str]]:
     if not (storage.is_file(uri) or pictures or any(map(is_manifest, files))):
         raise UserError(f"{uri} holds no slide that cytoray reads. Name a slide, a folder of them, or a manifest.")
     try:
-        annotations, problems = gather(uri, None, None)
+        annotations, problems = gather(uri, None, None, files)
     except UserError as error:  # Annotations only keep labelled cells from being asked for again.
-        annotations, problems = gather(uri, "manifest", None)
+        annotations, problems = gather(uri, "manifest", None, files)
         problems.append(f"Annotations are not read: {error}")
     described = {sample.uri: sample for sample in annotations.samples if sample.uri}
     others = {name: file for name, file in (pictures | foreign).items() if file not in described}

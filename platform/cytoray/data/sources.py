@@ -17,13 +17,15 @@ SCREENING_INDEX = "screening.json"
 """Marks a folder as the output of `screen`, whose files are a model's guesses."""
 
 
-def gather(uri: str, format: str | None, given: Hierarchy | None) -> tuple[Annotations, list[str]]:
-    """The samples, each with its file if it was found, and the problems."""
+def gather(
+    uri: str, format: str | None, given: Hierarchy | None, listed: list[str] | None = None
+) -> tuple[Annotations, list[str]]:
+    """The samples, each with its file if it was found, and the problems. `listed` saves listing a folder again."""
     named = storage.is_file(uri)
     is_review = named and (format == "reviewed" if format else is_reviewed(uri))
     if is_review and (gathered := _reviewed_alone(uri)):
         return gathered
-    root, files = _around(uri, named)
+    root, files = (uri, listed) if listed else _around(uri, named)
     pictures = pictures_among(root, files)
     alone = named and not is_picture(uri)
     annotations = None

@@ -52,7 +52,7 @@ def assign_splits(dataset: Dataset, ledger: str, remember: bool = True, seen: It
             f"the {empty[0]} split. Add data, or check --group-by."
         )
     if remember:
-        remember_splits(dataset, ledger)
+        _add_to_ledger(dataset, ledger, stored)
 
 
 def train_only(added: Dataset, ledger: str, held_out: str | None) -> list[str]:
@@ -64,12 +64,15 @@ def train_only(added: Dataset, ledger: str, held_out: str | None) -> list[str]:
     added.samples = kept
     for sample in kept:
         sample.split = "train"
-    remember_splits(added, ledger)
+    _add_to_ledger(added, ledger, stored)
     return left_out
 
 
 def remember_splits(dataset: Dataset, ledger: str) -> None:
-    stored = _read_ledger(ledger)
+    _add_to_ledger(dataset, ledger, _read_ledger(ledger))
+
+
+def _add_to_ledger(dataset: Dataset, ledger: str, stored: dict[str, Split]) -> None:
     current = {key: sample.split for sample in dataset.samples for key in identities(sample)}
     if new := {key: split for key, split in current.items() if stored.get(key) != split}:
         storage.write_json(f"{ledger}/{time.time_ns()}-{storage.digest(new)}.json", {"format": FORMAT, "splits": new})

@@ -1,6 +1,5 @@
 """Seeded pictures of Pap smears, with boxes, masks and clusters. They test the software and prove nothing else."""
 
-import io
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFilter
 from scipy import ndimage
 
 from cytoray import storage
+from cytoray.slides.images import encode
 
 MPP = 0.5
 
@@ -74,9 +74,7 @@ def write_smears(folder: str, smears: Smears) -> None:
         slide = f"synthetic-{smears.seed}-{number // smears.fields_per_slide:03}"
         name = f"images/{slide}_{number % smears.fields_per_slide}.jpg"
         field = _Field(smears, number)
-        content = io.BytesIO()
-        field.picture().save(content, "JPEG", quality=92)
-        storage.write_bytes(f"{folder}/{name}", content.getvalue())
+        storage.write_bytes(f"{folder}/{name}", encode(field.picture(), quality=92))
         image = {"id": number, "file_name": name, "width": smears.width, "height": smears.height, "slide": slide}
         return image, [{**entry, "image_id": number} for entry in field.objects]
 

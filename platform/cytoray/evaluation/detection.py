@@ -1,7 +1,7 @@
 """How good a detector's findings are, by class and for any abnormal cell."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -22,11 +22,11 @@ class Detections:
 
     boxes: np.ndarray
     probabilities: np.ndarray
-    measures: np.ndarray | None = None
-    """(n, any): what else a method knows of each."""
+    measures: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """What else a method knows of them, each with n rows."""
 
     def __getitem__(self, rows: np.ndarray) -> "Detections":
-        measures = None if self.measures is None else self.measures[rows]
+        measures = {name: values[rows] for name, values in self.measures.items()}
         return Detections(self.boxes[rows], self.probabilities[rows], measures)
 
     def ranked(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

@@ -18,12 +18,12 @@ from cytoray.evaluation.intervals import mcnemar, paired_differences, with_inter
 from cytoray.evaluation.screening import mean
 
 VARIANTS = ("without_crf", "without_rule")
-"""The probabilities that follow a nucleus's area among its measures."""
+"""The measures that hold the probabilities of the model without one of its parts."""
 NEAR_MICRONS = 2.5
 
 
 class Profiling:
-    """The last four measures of what was found are the box of its nucleus."""
+    """The measure `nucleus` of what was found is the box of its nucleus."""
 
     def __init__(self, samples: Sequence[Sample], taxonomy: Taxonomy, found: Sequence[Detections], balance: float):
         self.samples, self.taxonomy, self.found, self.balance = samples, taxonomy, found, balance
@@ -36,7 +36,7 @@ class Profiling:
         matched, fields, strays = [], [], []
         for field, (sample, nuclei) in enumerate(zip(samples, found, strict=True)):
             pairs, stray = match_nuclei(
-                sample, nucleus_boxes(nuclei), [grades.get(c.label, [NORMAL])[-1] != NORMAL for c in sample.cells]
+                sample, nuclei.measures["nucleus"], [grades.get(c.label, [NORMAL])[-1] != NORMAL for c in sample.cells]
             )
             strays.append(stray)
             for cell, nucleus in zip(cells_of(dataclasses.replace(sample, label=None)), pairs, strict=True):
@@ -45,18 +45,16 @@ class Profiling:
                     matched.append(starts[field] + nucleus if nucleus >= 0 else -1)
                     fields.append(field)
         self.matched, self.fields = np.array(matched, int), np.array(fields, int)
-        self._all = np.concatenate([np.hstack([each.probabilities, each.measures[:, 1:]]) for each in found])  # type: ignore[index]
-        self.cells = self.classified(0)
+        self.cells = self._classified([each.probabilities for each in found])
         self._stray_scores = np.concatenate(
             [self.abnormality(each)[rows] for each, rows in zip(found, strays, strict=True)]
         )
         self._stray_fields = np.repeat(np.arange(len(samples)), [rows.sum() for rows in strays])
 
-    def classified(self, variant: int) -> Classification:
-        """The annotated cells, by the whole model (0) or without one of its parts."""
-        count = len(self.taxonomy.finest)
-        missed = np.eye(count)[self.taxonomy.binary.index(NORMAL)]
-        rows = np.vstack([self._all[:, variant * count : (variant + 1) * count], missed])[self.matched]
+    def _classified(self, probabilities: Sequence[np.ndarray]) -> Classification:
+        """The annotated cells, by these probabilities of each image's nuclei."""
+        missed = np.eye(len(self.taxonomy.finest))[self.taxonomy.binary.index(NORMAL)]
+        rows = np.vstack([*probabilities, missed])[self.matched]
         return Classification(self.cell_samples, self.taxonomy, [CellScores(row, row) for row in rows], self.balance)
 
     def only(self, samples: Sequence[Sample]) -> "Profiling":
@@ -76,17 +74,21 @@ class Profiling:
         shares = {"nuclei_found": is_found, "abnormal_found": is_found[self.cells.abnormal]}
 
         def measure(weights: np.ndarray) -> dict[str, float]:
-            return self._finding(threshold, weights) | {"score": self.overall(threshold, weights)["score"]}
+            values = self.overall(threshold, weights)
+            return {name: values[name] for name in (*shares, "ap_abnormal", "false_per_image", "score")}
 
         finding = with_intervals(measure, [sample.group for sample in self.samples], shares)
         summary |= finding | {"intervals": summary["intervals"] | finding["intervals"]}
-        return summary | {"nuclei": len(self._all), "ablations": self._ablations(threshold)}
+        return summary | {
+            "nuclei": sum(len(each.boxes) for each in self.found),
+            "ablations": self._ablations(threshold),
+        }
 
     def _ablations(self, threshold: float) -> dict[str, Any]:
         """The whole model first, and second the one that lacks a part."""
         groups, ablations = [cell.group for cell in self.cell_samples], {}
-        for number, name in enumerate(VARIANTS, start=1):
-            pair = self.cells, self.classified(number)
+        for name in VARIANTS:
+            pair = self.cells, self._classified([each.measures[name] for each in self.found])
             first, second = (lambda weights, each=each: each.overall(threshold, weights) for each in pair)
             right = (each.answers["finest"] == each.truth["finest"] for each in pair)
             ablations[name] = paired_differences(first, second, groups) | {"mcnemar_p": mcnemar(*right)}
@@ -117,11 +119,6 @@ class Profiling:
 
     def abnormality(self, nuclei: Detections) -> np.ndarray:
         return nuclei.probabilities @ self.taxonomy.levels["binary"][:, 1]
-
-
-def nucleus_boxes(found: Detections) -> np.ndarray:
-    assert found.measures is not None
-    return found.measures[:, -4:]
 
 
 def match_nuclei(sample: Sample, boxes: np.ndarray, abnormal: Sequence[bool]) -> tuple[np.ndarray, np.ndarray]:

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
 from cytoray.data.samples import ABNORMAL, NORMAL, Sample
-from cytoray.evaluation.intervals import bootstrap, if_defined, widened
+from cytoray.evaluation.intervals import with_intervals
 from cytoray.evaluation.matching import overlaps
 
 MOST_LESION = 0.05
@@ -171,7 +171,7 @@ class Screening:
     def summary(self, threshold: float) -> dict[str, Any]:
         """Everything that `metrics.json` holds about one set of images. An undefined value is None."""
         units, groups = self.units, [sample.group for sample in self.samples]
-        flagged, values = units.score >= threshold, self.overall(threshold)
+        flagged = units.score >= threshold
         counts = {
             name: int((rows & side).sum())
             for name, rows, side in (
@@ -179,18 +179,15 @@ class Screening:
                 ("fp", flagged, ~units.abnormal), ("tn", ~flagged, ~units.abnormal),
             )
         }  # fmt: skip
-        resampled = bootstrap(lambda weights: np.array(list(self.overall(threshold, weights).values())), groups)
-        intervals = {name: if_defined(ends) for name, ends in zip(values, resampled, strict=True)}
+        shares = {"sensitivity": flagged[units.abnormal], "specificity": ~flagged[~units.abnormal]}
+        figures = with_intervals(partial(self.overall, threshold), groups, shares)
         abnormal_groups = len({groups[image] for image in units.image[units.abnormal]})
         if abnormal_groups < 2:  # Lesions from a single group say nothing about the spread between groups.
-            intervals |= dict.fromkeys(("score", "auc", "auc_darkness", "sensitivity", "iou"))
-        for metric, right, wrong in (("sensitivity", "tp", "fn"), ("specificity", "tn", "fp")):
-            intervals[metric] = widened(intervals[metric], counts[right], counts[right] + counts[wrong])
+            figures["intervals"] |= dict.fromkeys(("score", "auc", "auc_darkness", "sensitivity", "iou"))
         return {
             **{"images": len(groups), "groups": len(set(groups)), "abnormal_groups": abnormal_groups},
             **{"abnormal": int(units.abnormal.sum()), "normal": int((~units.abnormal).sum()), **counts},
-            **{name: None if np.isnan(value) else value for name, value in values.items()},
-            "intervals": intervals,
+            **figures,
         }
 
     def _units(self, sample: Sample, scored: TileScores) -> list[tuple[int, bool, bool]]:

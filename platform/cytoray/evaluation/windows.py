@@ -36,10 +36,9 @@ def merge_tiles(found: Sequence[Detections], tiling: Tiling, size: tuple[int, in
     kept = [tile[~_outdone(place, tiles)] for place, tile in tiles.items()]
     boxes = np.concatenate([tile.boxes for tile in kept]) / tiling.factors(size)
     probabilities = np.concatenate([tile.probabilities for tile in kept])
-    measures = [tile.measures for tile in kept if tile.measures is not None]
-    joined = Detections(
-        boxes.clip(0, np.array(size * 2, np.float32)), probabilities, np.concatenate(measures) if measures else None
-    )
+    measured = [tile.measures for tile in kept if tile.measures]  # A tile of glass was never scored, and has none.
+    measures = {name: np.concatenate([each[name] for each in measured]) for name in next(iter(measured), ())}
+    joined = Detections(boxes.clip(0, np.array(size * 2, np.float32)), probabilities, measures)
     return joined[np.argsort(-probabilities.sum(1), kind="stable")]
 
 

@@ -12,14 +12,14 @@ from cytoray.data.tiling import Tiling
 from cytoray.errors import UserError
 from cytoray.evaluation.detection import Detections
 from cytoray.evaluation.findings import Findings, entropy
-from cytoray.evaluation.profiling import Profiling
+from cytoray.evaluation.profiling import VARIANTS, Profiling
 from cytoray.evaluation.windows import merge_tiles
 from cytoray.methods.classification import CLASSIFIER, Classifier, OperatingPoint
 from cytoray.methods.kind import Locating, Outputs
 
 
 class Profile(Locating[Detections]):
-    """The outputs are each tile's number of nuclei, and their boxes, probabilities and measures."""
+    """The outputs are each tile's number of nuclei, and their boxes, probabilities, areas and variants."""
 
     flags = "cells"
     select = staticmethod(keep_labelled_cells)
@@ -44,15 +44,16 @@ class Profile(Locating[Detections]):
 
     def on_host(self, outputs: Outputs) -> list[Detections]:
         ends = outputs[0].cumsum(0)[:-1].tolist()
-        return list(map(Detections, *(np.split(values.float().cpu().numpy(), ends) for values in outputs[1:])))
+        tiles = zip(*(np.split(values.float().cpu().numpy(), ends) for values in outputs[1:]), strict=True)
+        names = "area", *VARIANTS
+        return [Detections(boxes, each, dict(zip(names, rest, strict=True))) for boxes, each, *rest in tiles]
 
     def merge(self, found: Sequence[Detections], tiling: Tiling, size: tuple[int, int]) -> Detections:
         """Each cell gets the square that a marked nucleus has. The nucleus's own box joins its measures."""
         nuclei = merge_tiles(found, tiling, size)
         centres, half = nuclei.boxes.reshape(-1, 2, 2).mean(1), self.side / tiling.scale / 2
         squares = np.hstack([centres - half, centres + half]).clip(0, size * 2).astype(np.float32)
-        measures = np.zeros((0, 1), np.float32) if nuclei.measures is None else nuclei.measures
-        return Detections(squares, nuclei.probabilities, np.hstack([measures, nuclei.boxes]))
+        return Detections(squares, nuclei.probabilities, {**nuclei.measures, "nucleus": nuclei.boxes})
 
     def join(self, spots: Sequence[Detections], tiling: Tiling, size: tuple[int, int]) -> Detections:
         return self.merge(spots, tiling, size)
@@ -80,8 +81,7 @@ class Profile(Locating[Detections]):
         return tuple(name for name, side in zip(taxonomy.finest, taxonomy.binary, strict=True) if side == NORMAL)
 
     def spots(self, found: Detections, tiling: Tiling) -> Detections:
-        assert found.measures is not None
-        return Detections(found.boxes, found.probabilities, found.measures[:, :1])
+        return Detections(found.boxes, found.probabilities, {"area": found.measures["area"]})
 
     def findings(self, joined: Detections, classes: Sequence[str], threshold: float) -> Findings:
         """A flagged cell has the likeliest abnormal class, and any other the likeliest normal one."""
@@ -90,17 +90,8 @@ class Profile(Locating[Detections]):
         each, scores = joined.probabilities, joined.probabilities @ abnormal
         allowed = (scores >= threshold)[:, None] == abnormal
         labels = taxonomy.answers((each + 1e-9) * allowed, "finest", self.classifier.balance)
-        assert joined.measures is not None
-        return Findings(
-            tuple(classes),
-            joined.boxes,
-            labels,
-            scores,
-            scores >= threshold,
-            entropy(each),
-            each,
-            joined.measures[:, 0],
-        )
+        areas = joined.measures.get("area", np.zeros(0))  # A slide of bare glass has none.
+        return Findings(tuple(classes), joined.boxes, labels, scores, scores >= threshold, entropy(each), each, areas)
 
 
 PROFILE = Profile()

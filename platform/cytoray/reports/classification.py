@@ -1,6 +1,5 @@
 """The figures of a cell classifier."""
 
-import io
 import warnings
 
 import numpy as np
@@ -10,6 +9,7 @@ from cytoray.data.pixels import read_sample
 from cytoray.data.samples import Sample
 from cytoray.evaluation.classification import Classification
 from cytoray.reports import figures
+from cytoray.slides.images import encode
 
 _SIDE, _MOST_EMBEDDED, _SHOWN = 160, 1500, 12
 
@@ -44,11 +44,10 @@ def worst_errors(judged: Classification, synthetic: bool) -> dict[str, bytes]:
 
 
 def cell_picture(sample: Sample, synthetic: bool) -> bytes:
-    picture, content = ImageOps.pad(read_sample(sample), (_SIDE, _SIDE), color="white"), io.BytesIO()
+    picture = ImageOps.pad(read_sample(sample), (_SIDE, _SIDE), color="white")
     if synthetic:
         ImageDraw.Draw(picture).text((3, 2), "SYNTHETIC", "black", ImageFont.load_default(11))
-    picture.save(content, "JPEG", quality=88)
-    return content.getvalue()
+    return encode(picture, quality=88)
 
 
 def _calibration(judged: Classification, caption: str) -> bytes:

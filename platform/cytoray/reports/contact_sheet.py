@@ -1,6 +1,5 @@
 """A few examples of each class with their labels drawn, to see at a glance whether the annotations fit."""
 
-import io
 from collections import defaultdict
 
 import numpy as np
@@ -10,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 from cytoray.data.pixels import read_sample
 from cytoray.data.samples import Cell, Dataset, Sample
 from cytoray.slides.files import decoding, open_slide
+from cytoray.slides.images import encode
 from cytoray.slides.slide import PlainSlide
 
 _SIDE, _CAPTION, _COLUMNS, _MOST_ROWS = 168, 22, 8, 40
@@ -39,9 +39,7 @@ def draw_contact_sheet(dataset: Dataset) -> bytes | None:
         chosen = dict.fromkeys(np.linspace(0, len(examples[name]) - 1, _COLUMNS).round().astype(int).tolist())
         for column, index in enumerate(chosen):
             sheet.paste(_example(*examples[name][index]), (column * (_SIDE + 4) + 2, top + _CAPTION))
-    content = io.BytesIO()
-    sheet.save(content, "JPEG", quality=90, subsampling=0)
-    return content.getvalue()
+    return encode(sheet, quality=90, subsampling=0)
 
 
 def _example(sample: Sample, cell: Cell | None) -> Image.Image:

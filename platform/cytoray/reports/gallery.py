@@ -1,6 +1,5 @@
 """What the review page shows of one slide: its overview, a heat map, and chosen cells in their surroundings."""
 
-import io
 import json
 import math
 from itertools import batched
@@ -12,6 +11,7 @@ from scipy.ndimage import gaussian_filter
 
 from cytoray.evaluation.findings import Findings, SlideProfile
 from cytoray.reports.class_colours import class_colour
+from cytoray.slides.images import encode
 from cytoray.slides.slide import Slide, nearest_zoom
 
 DATA = "gallery.js"
@@ -32,8 +32,8 @@ def gallery_files(
         sections.append({"kind": kind, "rows": chosen.tolist()})
     sections = [section for section in sections if section["rows"]]
     rows = list(dict.fromkeys(row for section in sections for row in section["rows"]))
-    files = {"overview.jpg": _encoded(slide.thumbnail(_OVERVIEW), "JPEG", quality=88)}
-    files["heat.png"] = _encoded(_heat_map(findings, slide.size), "PNG", compress_level=3)
+    files = {"overview.jpg": encode(slide.thumbnail(_OVERVIEW), quality=88)}
+    files["heat.png"] = encode(_heat_map(findings, slide.size), "PNG", compress_level=3)
     cells = {}
     # A few sheets are written sooner than a file per cell, and a browser decodes only those in view.
     for number, batch in enumerate(batched(rows, _ACROSS**2), start=1):
@@ -45,7 +45,7 @@ def gallery_files(
             sheet.paste(Image.fromarray(pixels), corner)
             shown = {"sheet": name, "sheetSize": sheet.size, "corner": corner, "zoom": zoom, "outline": box}
             cells[row] = _described(findings, row) | shown
-        files[name] = _encoded(sheet, "JPEG", quality=85)
+        files[name] = encode(sheet, quality=85)
     colours = [(name, class_colour(name)) for name in findings.classes]
     data = {"size": slide.size, "side": _SIDE, "colours": colours, "sections": sections, "cells": cells}
     return files | {DATA: f"document.currentScript.gallery = {json.dumps(data, allow_nan=False)};\n".encode()}
@@ -105,9 +105,3 @@ def _heat_map(findings: Findings, size: tuple[int, int]) -> Image.Image:
 
 def _rounded(value: float, digits: int) -> float | None:
     return round(float(value), digits) if math.isfinite(value) else None
-
-
-def _encoded(picture: Image.Image, format: str, **options: int) -> bytes:
-    content = io.BytesIO()
-    picture.save(content, format, **options)
-    return content.getvalue()

@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from cytoray.reports.wording import TILE_FINDINGS
 from cytoray.slides.grid import Grid, Place
+from cytoray.slides.images import encode
 
 _TINTS = {
     "glass": (90, 90, 90),
@@ -40,6 +41,4 @@ def draw_overview(thumbnail: bytes, grid: Grid, findings: Mapping[Place, str], c
         mark([x, y, x + 16, y + 16], finding)
         draw.text((x + 22, y), text := f"{counts.get(finding, 0):,} {name}", "black", font)
         x += 50 + round(draw.textlength(text, font))
-    content = io.BytesIO()
-    picture.save(content, "JPEG", quality=90, subsampling=0)
-    return content.getvalue()
+    return encode(picture, quality=90, subsampling=0)

@@ -1,14 +1,13 @@
 """Images with what was found and missed on them."""
 
-import io
-
 import numpy as np
 from PIL import ImageDraw, ImageFont
 
 from cytoray.data.pixels import read_sample
 from cytoray.data.samples import Sample
 from cytoray.evaluation.detection import Evaluation, match_flagged
-from cytoray.evaluation.profiling import Profiling, nucleus_boxes
+from cytoray.evaluation.profiling import Profiling
+from cytoray.slides.images import encode
 
 _SIDE = 900
 _FOUND, _FALSE, _MISSED, _NUCLEUS = "#00702a", "#b35c00", "#d0001a", "#00b7ff"
@@ -29,9 +28,7 @@ class _Canvas:
     def as_jpeg(self, synthetic: bool) -> bytes:
         if synthetic:
             self._write(4, self._picture.height - 4, "SYNTHETIC", "black")
-        content = io.BytesIO()
-        self._picture.save(content, "JPEG", quality=85)
-        return content.getvalue()
+        return encode(self._picture, quality=85)
 
     def _write(self, x: float, y: float, text: str, colour: str) -> None:
         place = (min(x, self._picture.width - self._draw.textlength(text, self._font)), max(0, y - 16))
@@ -71,7 +68,7 @@ def nuclei_found(judged: Profiling, threshold: float, synthetic: bool) -> dict[s
     shown, abnormal, hits = {}, np.flatnonzero(judged.cells.abnormal), judged.hits(threshold)
     for image in _spread(judged.fields[abnormal], hits, len(judged.samples)):
         canvas, found = _Canvas(judged.samples[image]), judged.found[image]
-        for box, score in zip(nucleus_boxes(found), judged.abnormality(found), strict=True):
+        for box, score in zip(found.measures["nucleus"], judged.abnormality(found), strict=True):
             canvas.mark(box, "", _FALSE if score >= threshold else _NUCLEUS)
         for row, hit in zip(abnormal, hits, strict=True):
             if judged.fields[row] == image:

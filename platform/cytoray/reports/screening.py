@@ -1,7 +1,5 @@
 """The figures of a model that scores tiles."""
 
-import io
-
 import numpy as np
 from matplotlib import colormaps
 from PIL import Image, ImageDraw, ImageFont
@@ -9,6 +7,7 @@ from PIL import Image, ImageDraw, ImageFont
 from cytoray.data.pixels import read_sample
 from cytoray.evaluation.screening import Screening
 from cytoray.reports.figures import COLOURS, as_png, new_axes, roc, scatter, t_sne
+from cytoray.slides.images import encode
 from cytoray.slides.slide import PlainSlide
 
 _SIDE, _MOST_EMBEDDED, _SHOWN = 320, 1500, 4
@@ -102,6 +101,4 @@ def _heat_map(screening: Screening, image: int, tile: int, synthetic: bool) -> b
     )
     if synthetic:
         draw.text((4, 4), "SYNTHETIC", "black", ImageFont.load_default(14))
-    content = io.BytesIO()
-    picture.save(content, "JPEG", quality=88)
-    return content.getvalue()
+    return encode(picture, quality=88)

@@ -1,4 +1,4 @@
-"""Decoding plain images to RGB."""
+"""Decoding and encoding plain images."""
 
 import io
 from collections import deque
@@ -34,6 +34,12 @@ def decode(content: bytes, name: str) -> Image.Image:
     except (OSError, SyntaxError, ValueError) as error:
         raise UserError(f"{name} is damaged: {error}. Copy it again or remove it.") from error
     return image
+
+
+def encode(image: Image.Image, format: str = "JPEG", **options: int) -> bytes:
+    content = io.BytesIO()
+    image.save(content, format, **options)
+    return content.getvalue()
 
 
 def upright_size(image: Image.Image) -> tuple[int, int]:

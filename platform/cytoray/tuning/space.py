@@ -10,12 +10,11 @@ from cytoray import storage
 from cytoray.errors import UserError, suggest
 from cytoray.methods import get_method
 from cytoray.methods.base import Method
-from cytoray.recipes import is_recipe_file, override, parse_yaml, plain_settings
+from cytoray.recipes import is_recipe_file, override, parse_duration, parse_yaml, plain_settings
 from cytoray.tuning.parameters import Choice, Parameter, Range, Weights
 
 _KEYS = ("method", "recipe", "settings", "objective", "budget", "parameters")
 _KINDS = ("float", "log", "integer", "choice", "weights")
-_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _PACKAGE = Path(__file__).parents[1]
 _SHIPPED = (_PACKAGE / "search_spaces", _PACKAGE.parents[1] / "search_spaces")  # In a wheel, and in a checkout.
 
@@ -31,10 +30,10 @@ class Budget:
     def of(cls, trials: Any, time: Any) -> "Budget":
         if trials is not None and not re.fullmatch(r"[1-9]\d*", str(trials)):
             raise UserError(f"trials must be a whole number from 1, not {trials}.")
-        written = re.fullmatch(r"(\d+\.?\d*) *([a-z]+)", str(time).strip().lower())
-        if time is not None and not (written and written[2] in _SECONDS and float(written[1])):
+        seconds = parse_duration(str(time))
+        if time is not None and not seconds:
             raise UserError(f"time must be written like 90s, 45m, 8h or 7d, not {time}.")
-        return cls(trials and int(trials), float(written[1]) * _SECONDS[written[2]] if written else None)
+        return cls(trials and int(trials), seconds)
 
 
 @dataclass(frozen=True)

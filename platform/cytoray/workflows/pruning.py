@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cytoray import storage as files
 from cytoray.errors import UserError, some
+from cytoray.recipes import parse_duration
 from cytoray.workflows.leases import LAPSE_SECONDS, clear_lapsed, holders, lease
 
 _KEY = "[0-9a-f]{20}"
@@ -21,7 +22,6 @@ _KINDS = {
 }
 _FOLDERS = ("stages", "studies", "tiles", "prepared", "screened", "weights")
 _MARKERS = ("stage.json", "manifest.json", "tiles.json")
-_SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,9 @@ def stages(storage: str | Path | None = None) -> list[Stored]:
 
 def prune(older_than: str, *, storage: str | Path | None = None, dry_run: bool = False) -> list[Stored]:
     """Removes and returns those last written longer ago than `older_than`, such as 30d. Refuses while a job runs."""
-    if not (age := re.fullmatch(r"(\d+\.?\d*) *([mhdw])", older_than.strip().lower())):
+    if (age := parse_duration(older_than)) is None:
         raise UserError(f"--older-than must be written like 90m, 12h, 30d or 8w, not {older_than}.")
-    root, newest = _root(storage), time.time() - float(age[1]) * _SECONDS[age[2]]
+    root, newest = _root(storage), time.time() - age
 
     def old() -> list[Stored]:
         return [entry for entry in _listed(root) if entry.written.timestamp() < newest]

@@ -10,7 +10,7 @@ import torch
 
 from cytoray.data.samples import NORMAL
 from cytoray.data.tables import format_table
-from cytoray.evaluation.intervals import bootstrap, if_defined
+from cytoray.evaluation.intervals import with_intervals
 from cytoray.evaluation.screening import Screening, auc, choose_threshold, flagging
 from cytoray.methods.dasimclr.one_class import abnormality, fit_one_class
 from cytoray.methods.dasimclr.recipe import DASimCLRRecipe, OneClassSettings
@@ -139,7 +139,4 @@ def _summary(
         area = np.nan if np.isnan(areas).all() else float(np.nanmean(areas))
         return {"auc": area, **({} if flagged is None else flagging(flagged, abnormal, weights))}
 
-    values = measure(np.ones(len(scores)))
-    intervals = bootstrap(lambda weights: np.array(list(measure(weights).values())), groups)
-    ends = {name: if_defined(each) for name, each in zip(values, intervals, strict=True)}
-    return {name: None if np.isnan(value) else value for name, value in values.items()} | {"intervals": ends}
+    return with_intervals(measure, groups)

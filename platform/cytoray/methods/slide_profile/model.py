@@ -85,7 +85,7 @@ class Profiler:
         }
 
     def decide(self, batch: Batch) -> Outputs:
-        """The number of nuclei on each tile, and then their boxes, probabilities and measures."""
+        """The number of nuclei on each tile, and then their boxes, probabilities, areas and variants."""
         network, pixels = self.network, batch["pixels"]
         found = [self._owned(likely) for likely in (batch["nucleus"] >= network.thresholds.nucleus).cpu().numpy()]
         counts = torch.tensor([len(own) for own in found])
@@ -96,9 +96,9 @@ class Profiler:
         if self.in_context:
             rows = alone[:, self.abnormal].sum(1) >= network.thresholds.suspicion
             unruled[rows] = self._judged(self.in_context, pixels, tiles[rows], centres[rows], network.patch * CONTEXT)
-        areas = areas * network.mpp**2
-        final, alone = (area_rule(each, areas[:, 0], network.taxonomy, network.thresholds) for each in (unruled, alone))
-        return counts, boxes, final, torch.cat([areas, alone, unruled], 1)
+        areas = areas[:, 0] * network.mpp**2
+        final, alone = (area_rule(each, areas, network.taxonomy, network.thresholds) for each in (unruled, alone))
+        return counts, boxes, final, areas, alone, unruled
 
     def graphs(self) -> dict[str, Graph]:
         network, classes = (
