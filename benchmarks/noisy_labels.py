@@ -64,7 +64,8 @@ def main() -> None:
     cut_cells(dataset)
     for cell in dataset.samples:
         cell.split = "train"
-    taxonomy, raw = design(recipe, dataset)[1], starting_features(recipe, dataset, lambda _: None).float().numpy()
+    _, taxonomy, tiling = design(recipe, dataset)
+    raw = starting_features(recipe, dataset, tiling, lambda _: None).float().numpy()
     truth = np.array([taxonomy.finest.index(cell.label) for cell in dataset.samples])
     folds, right, counts = group_folds(dataset.samples, 5), defaultdict(lambda: np.zeros(len(truth))), defaultdict(int)
     for kind in ("none", "random", "neighbours"):

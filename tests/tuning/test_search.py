@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from cytoray.errors import UserError
 from cytoray.methods import get_method
-from cytoray.methods.base import Objective
+from cytoray.methods.kind import Objective
 from cytoray.recipes import plain_settings
 from cytoray.training.task import Progress
 from cytoray.tuning.importance import importance

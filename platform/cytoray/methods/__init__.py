@@ -26,3 +26,8 @@ def get_method(name: str) -> "Method":
     if name not in METHODS:
         raise UserError(f"There is no method {name}. {suggest(name, METHODS)}")
     return import_module(f"cytoray.methods.{folder_of(name)}.method").METHOD
+
+
+def methods_of(kind: type) -> list[str]:
+    """The names of those of that kind. It imports every method."""
+    return [name for name in METHODS if isinstance(get_method(name).kind, kind)]

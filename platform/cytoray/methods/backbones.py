@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import timm
 import torch
@@ -23,6 +23,10 @@ class Backbone:
     """`pretrained` (downloaded by timm), `random`, a safetensors file of this timm model, or a registered encoder."""
     options: dict[str, Any] = field(default_factory=dict)
     """Passed to `timm.create_model`."""
+
+    def without_weights(self) -> Self:
+        """For stages, which are keyed by the values of the starting weights, and not by where they came from."""
+        return replace(self, weights="random")
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,16 @@ class Encoder(nn.Module):
         options = {"indices": [layer], "intermediates_only": True, "stop_early": True}
         (features,) = self.body.forward_intermediates(standardised(images, self.body), **options)
         return functional.avg_pool2d(features, side, 1, side // 2, count_include_pad=False) if side > 1 else features
+
+
+def as_images(pixels: Tensor) -> Tensor:
+    """From uint8 (batch, height, width, 3) to (batch, 3, height, width), from 0 to 1."""
+    return pixels.permute(0, 3, 1, 2) / 255
+
+
+def for_inference[Model: nn.Module](model: Model, weights: Weights, device: torch.device) -> Model:
+    model.load_state_dict(weights)
+    return model.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
 
 
 def standardised(images: Tensor, body: Any) -> Tensor:

@@ -10,7 +10,8 @@ from cytoray.data.samples import Dataset
 from cytoray.data.tiling import Tiling
 from cytoray.data.training_tiles import TrainingTiles, Writer, build_tiles, write_here
 from cytoray.evaluation.grading import GradingSettings
-from cytoray.methods.kind import Kind, Predictor
+from cytoray.methods.backbones import encoder_weights
+from cytoray.methods.kind import Kind, Objective, Predictor
 from cytoray.recipes import Amount, Count
 from cytoray.training.feed import Feed
 from cytoray.training.stages import Computation, Stage, StageResult, Weights
@@ -78,18 +79,6 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Objective:
-    """A validation metric that a campaign may pursue."""
-
-    sign: Literal[1, -1] = 1
-    """-1 if lower is better."""
-    only_after: str | None = None
-    """If this metric alone does not tell a good model from a poor one: one that may go before it."""
-    meaning: str = ""
-    """Where its name does not tell."""
-
-
-@dataclass(frozen=True)
 class Audit:
     """What a method makes of each cell's label."""
 
@@ -104,13 +93,13 @@ class Method:
     title: str
     kind: Kind[Any]
     recipes: Mapping[str, Recipe]
+    """`quick`, `best`, `large` and `paper`."""
     plan: Callable[[Any, Dataset], Plan]
-    starting_weights: Callable[[Any, int], Weights]
     load: Callable[[dict[str, Any], Weights, torch.device], Predictor]
-    objectives: Mapping[str, Objective]
-    """The first is a campaign's default."""
+    starting_weights: Callable[[Any, int], Weights] = lambda recipe, seed: encoder_weights(recipe.backbone, seed)
+    """From the recipe and the seed. The first stage receives them."""
     fixed: tuple[str, ...] = ()
-    """Settings that define the task, and that a campaign may therefore not vary."""
+    """Settings that define the task, and that a campaign may therefore not vary. Nor may it vary `operating`."""
     remarks: Callable[[Sequence[StageResult]], list[str]] | None = None
     """What the user should know about how training went."""
     fit: Callable[[dict[str, Any], Weights, Feed, int], Weights] | None = None
@@ -121,3 +110,7 @@ class Method:
     """Of the training cells, from the network, the stages and the data."""
     segments: bool = False
     """Whether it has a use for `--masks`."""
+
+    @property
+    def objectives(self) -> Mapping[str, Objective]:
+        return self.kind.objectives

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,7 +12,8 @@ from cytoray.data.tiling import Tiling
 from cytoray.errors import UserError
 from cytoray.evaluation.classification import CellScores, Classification, Taxonomy
 from cytoray.evaluation.screening import choose_threshold
-from cytoray.methods.kind import Kind, Outputs
+from cytoray.methods import methods_of
+from cytoray.methods.kind import Kind, Objective, Outputs
 from cytoray.recipes import Share, restore
 
 
@@ -23,9 +24,20 @@ class OperatingPoint:
 
 
 class Classifier(Kind[CellScores]):
-    """The outputs are calibrated probabilities and features."""
+    """One class for an image of one cell."""
 
     flags = "images"
+    objectives: ClassVar = {
+        "score": Objective(meaning="the mean of accuracy and balanced accuracy"),
+        **dict.fromkeys(("accuracy", "balanced_accuracy", "auc", "binary_accuracy"), Objective()),
+        **dict.fromkeys(("specificity", "sensitivity"), Objective(only_after="score")),
+        "calibration_error": Objective(-1, only_after="score"),
+    }
+    outputs: ClassVar = {
+        "probabilities": "Of each of `classes`, calibrated. The cell is flagged if those of `abnormal_classes` add up "
+        "to at least `threshold`. Its label is the class with the highest product with `label_weights`.",
+        "features": "What the encoders make of the cell.",
+    }
     select, arrange = staticmethod(keep_labelled_cells), staticmethod(cut_cells)
     taxonomy: Taxonomy
     balance: float
@@ -78,7 +90,8 @@ class Classifier(Kind[CellScores]):
 def only_for_classifiers(kind: Kind[Any], **options: object) -> None:
     for name, value in options.items():
         if value is not None and not isinstance(kind, Classifier):
-            raise UserError(f"--{name} is for the cell classifiers, lcc and ets. Leave it out.")
+            classifiers = " and ".join(methods_of(Classifier))
+            raise UserError(f"--{name} is for the cell classifiers, {classifiers}. Leave it out.")
 
 
 CLASSIFIER = Classifier()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import get_type_hints
+from typing import ClassVar, get_type_hints
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from cytoray.evaluation.detection import LOWEST_SCORE, Detections, Evaluation
 from cytoray.evaluation.findings import Findings, entropy
 from cytoray.evaluation.predictions import Prediction, predictions
 from cytoray.evaluation.windows import merge_tiles
-from cytoray.methods.kind import Locating, Outputs
+from cytoray.methods.kind import Locating, Objective, Outputs
 from cytoray.recipes import Amount, Share
 
 
@@ -25,9 +25,21 @@ class OperatingPoint:
 
 
 class Detection(Locating[Detections]):
-    """The outputs are boxes and class probabilities."""
+    """Boxes around cells, each with the probabilities of its classes."""
 
     columns, flags = get_type_hints(Prediction), "cells"
+    objectives: ClassVar = {
+        "score": Objective(meaning="the mean of AP and of AP50 for any class"),
+        **dict.fromkeys(("ap", "ap50", "ar", "ap50_any"), Objective()),
+        **dict.fromkeys(("sensitivity", "precision"), Objective(only_after="score")),
+        "false_per_image": Objective(-1, only_after="score"),
+    }
+    outputs: ClassVar = {
+        "boxes": "Per cell: x0, y0, x1, y1 in the tile's pixels. They may reach past its edge. Duplicates within a "
+        "tile are suppressed; a cell that two tiles share is in both.",
+        "probabilities": "Per cell, of each of `classes`. Their sum is its score, and it is flagged if that is at "
+        f"least `threshold`. Rows of zeros are no cells, and cytoray drops scores below {LOWEST_SCORE}.",
+    }
     select, arrange = staticmethod(keep_marked), staticmethod(thin_empty_tiles)
     merge, rows, judge = staticmethod(merge_tiles), staticmethod(predictions), staticmethod(Evaluation.of)
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, Protocol, Self
+from typing import Any, ClassVar, Literal, Protocol, Self
 
 import numpy as np
 import torch
@@ -30,7 +30,7 @@ class Graph:
     run: Callable[[Tensor], Outputs]
     shape: tuple[int, int]
     """Height and width."""
-    outputs: dict[str, str]
+    outputs: Mapping[str, str]
     """The meaning of each, by its name."""
 
 
@@ -47,6 +47,18 @@ class Predictor:
 
     def __call__(self, pixels: Tensor) -> Outputs:
         return self.decide(self.survey(pixels))
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A validation metric that a campaign may pursue."""
+
+    sign: Literal[1, -1] = 1
+    """-1 if lower is better."""
+    only_after: str | None = None
+    """If this metric alone does not tell a good model from a poor one: one that may go before it."""
+    meaning: str = ""
+    """Where its name does not tell."""
 
 
 class Judged(Protocol):
@@ -72,6 +84,10 @@ class Kind[Found](ABC):
     """Of `predictions.csv`, after the image. One is `flagged`."""
     flags: str
     """What a row flags, in the plural."""
+    objectives: ClassVar[Mapping[str, Objective]]
+    """Among the `overall` figures of what `judge` returns. The first is a campaign's default."""
+    outputs: ClassVar[Mapping[str, str]] = {}
+    """The name and meaning of each that a predictor returns, for its export as one graph."""
 
     def of(self, network: dict[str, Any]) -> Self:
         """The kind of one model, if it must know more of that than its classes."""

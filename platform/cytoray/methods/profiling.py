@@ -1,7 +1,7 @@
 """Models that find every nucleus, and classify the cell around it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,13 +15,19 @@ from cytoray.evaluation.findings import Findings, entropy
 from cytoray.evaluation.profiling import VARIANTS, Profiling
 from cytoray.evaluation.windows import merge_tiles
 from cytoray.methods.classification import CLASSIFIER, Classifier, OperatingPoint
-from cytoray.methods.kind import Locating, Outputs
+from cytoray.methods.kind import Locating, Objective, Outputs
 
 
 class Profile(Locating[Detections]):
     """The outputs are each tile's number of nuclei, and their boxes, probabilities, areas and variants."""
 
     flags = "cells"
+    objectives: ClassVar = {
+        "score": Objective(meaning="the mean of AP for abnormal cells and balanced accuracy"),
+        **dict.fromkeys(("ap_abnormal", "balanced_accuracy", "accuracy", "auc"), Objective()),
+        **dict.fromkeys(("nuclei_found", "sensitivity", "specificity"), Objective(only_after="score")),
+        "false_per_image": Objective(-1, only_after="score"),
+    }
     select = staticmethod(keep_labelled_cells)
     classifier: Classifier
     side: float

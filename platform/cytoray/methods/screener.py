@@ -13,6 +13,7 @@ from cytoray.errors import UserError
 from cytoray.evaluation.detection import Detections
 from cytoray.evaluation.findings import Findings
 from cytoray.evaluation.grading import NEGATIVE, CutOffs
+from cytoray.methods import methods_of
 from cytoray.methods.kind import Locating, batch_size
 from cytoray.methods.trained import TrainedModel
 
@@ -27,7 +28,7 @@ class Screener:
         if not isinstance(model.kind, Locating):
             raise UserError(
                 f"A {model.card.method} model classifies single cells, and cannot find them on a slide. "
-                "Name a model of pgcc, slide-profile or dasimclr."
+                f"Name a model of {' or '.join(methods_of(Locating))}."
             )
         if model.card.mpp is None:
             raise UserError("This model's images stated no scale, so no slide can be brought to it. Train with --mpp.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import get_type_hints
+from typing import ClassVar, get_type_hints
 
 import numpy as np
 from torch import Tensor
@@ -17,7 +17,7 @@ from cytoray.evaluation.detection import Detections
 from cytoray.evaluation.findings import Findings
 from cytoray.evaluation.screening import MOST_LESION, ImageScore, Screening, TileScores, choose_threshold
 from cytoray.evaluation.windows import merge_tiles
-from cytoray.methods.kind import Locating, Outputs
+from cytoray.methods.kind import Locating, Objective, Outputs
 from cytoray.recipes import Share
 from cytoray.slides.glass import DIMMEST_GLASS
 from cytoray.training.feed import Batch
@@ -69,9 +69,21 @@ def is_normal(tiles: Batch) -> Tensor:
 
 
 class OneClass(Locating[TileScores]):
-    """The outputs are each tile's score, heat map, pooled features, stained share and darkest nucleus."""
+    """A score and a heat map for each tile."""
 
     columns, flags = get_type_hints(ImageScore), "images"
+    objectives: ClassVar = {
+        **dict.fromkeys(("auc", "auc_any", "iou"), Objective()),
+        **dict.fromkeys(("specificity", "sensitivity"), Objective(only_after="auc")),
+    }
+    outputs: ClassVar = {
+        "scores": "Higher for a tile that is less normal, and flagged if at least `threshold`. An image has the "
+        "highest score of its tiles, without those of empty glass unless it has no other.",
+        "heat": "Rows and columns that cover the tile evenly, higher where it is less normal.",
+        "features": "The mean of the encoder's map.",
+        "stained": "The share of the tile that is darker than its glass. Up to 0.001, it counts as empty glass.",
+        "darkest": "The darkness of the tile's darkest nucleus, from 0 to 1: a score that needs no model.",
+    }
     judge = staticmethod(Screening)
 
     def select(self, dataset: Dataset) -> None:

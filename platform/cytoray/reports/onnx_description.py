@@ -7,48 +7,19 @@ import numpy as np
 
 from cytoray.data.samples import NORMAL
 from cytoray.data.tiling import Tiling
-from cytoray.evaluation.detection import LOWEST_SCORE
 from cytoray.methods.classification import Classifier
-from cytoray.methods.detection import Detection
-from cytoray.methods.kind import Graph, Kind
+from cytoray.methods.kind import Graph
 from cytoray.methods.onnx_check import MOST_SWAPPED, TOLERANCE, Agreement
 from cytoray.methods.onnx_graphs import BATCH, INPUT, OPSET, Converted
-from cytoray.methods.screening import OneClass
 from cytoray.methods.trained import TrainedModel
 from cytoray.reports.wording import RESEARCH_USE
 from cytoray.version import VERSION
 
 FORMAT = 1
-_OUTPUTS: dict[type, dict[str, str]] = {
-    Detection: {
-        "boxes": "Per cell: x0, y0, x1, y1 in the tile's pixels. They may reach past its edge. Duplicates within a "
-        "tile are suppressed; a cell that two tiles share is in both.",
-        "probabilities": "Per cell, of each of `classes`. Their sum is its score, and it is flagged if that is at "
-        f"least `threshold`. Rows of zeros are no cells, and cytoray drops scores below {LOWEST_SCORE}.",
-    },
-    Classifier: {
-        "probabilities": "Of each of `classes`, calibrated. The cell is flagged if those of `abnormal_classes` add up "
-        "to at least `threshold`. Its label is the class with the highest product with `label_weights`.",
-        "features": "What the encoders make of the cell.",
-    },
-    OneClass: {
-        "scores": "Higher for a tile that is less normal, and flagged if at least `threshold`. An image has the "
-        "highest score of its tiles, without those of empty glass unless it has no other.",
-        "heat": "Rows and columns that cover the tile evenly, higher where it is less normal.",
-        "features": "The mean of the encoder's map.",
-        "stained": "The share of the tile that is darker than its glass. Up to 0.001, it counts as empty glass.",
-        "darkest": "The darkness of the tile's darkest nucleus, from 0 to 1: a score that needs no model.",
-    },
-}
 _STAIN = (
     "Bring the whole resized image to the optical densities in `stain`, with cytoray.data.stain.normalise_stain or a "
     "port of it. It makes the glass white and scales each channel's optical density. The graph does not do this."
 )
-
-
-def outputs_of(kind: Kind[Any]) -> dict[str, str]:
-    """The names and meanings of what its predictors return, in order."""
-    return next(outputs for family, outputs in _OUTPUTS.items() if isinstance(kind, family))
 
 
 def describe(model: TrainedModel, files: Mapping[str, dict[str, Any]]) -> dict[str, Any]:

@@ -76,13 +76,12 @@ def metrics_in(summary: Mapping[str, Any]) -> dict[str, str]:
 
 
 def cases(summary: Mapping[str, Any]) -> str:
-    if "mean_iou" in summary:
-        return f"{summary['images']:,} images in {summary['groups']:,} groups"
-    if "cells" not in summary:
-        return (
-            f"{summary['abnormal']:,} abnormal and {summary['normal']:,} normal tiles in {summary['groups']:,} groups"
-        )
-    return f"{summary['cells']:,} cells on {summary['images']:,} images in {summary['groups']:,} groups"
+    counted = f"{summary['images']:,} images"
+    if "cells" in summary:
+        counted = f"{summary['cells']:,} cells on {counted}"
+    elif "abnormal_groups" in summary:
+        counted = f"{summary['abnormal']:,} abnormal and {summary['normal']:,} normal tiles"
+    return f"{counted} in {summary['groups']:,} groups"
 
 
 def few_groups(summary: Mapping[str, Any]) -> list[str]:

@@ -135,7 +135,7 @@ def _parameter(method: Method, field: str, entry: dict[str, Any], earlier: Seque
         parameter = _range(method, field, kind, listed, when)
     taken = [name for other in (*earlier, parameter) for name in other.fields]
     for name in parameter.fields:
-        if name in method.fixed:
+        if name in method.fixed or name.startswith("operating."):
             raise UserError(f"{name} cannot be searched: trials would not be scored on the same task.")
         if taken.count(name) > 1:
             raise UserError(f"{name} is searched twice. Keep one.")

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from cytoray import storage
 from cytoray.errors import without_credentials
-from cytoray.methods.base import Objective
+from cytoray.methods.kind import Objective
 from cytoray.recipes import restore
 from cytoray.tuning.parameters import Values
 

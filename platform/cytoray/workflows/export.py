@@ -10,7 +10,7 @@ from cytoray.methods.kind import Graph
 from cytoray.methods.onnx_check import check, smear_tiles
 from cytoray.methods.onnx_graphs import convert, require_onnx
 from cytoray.methods.trained import TrainedModel
-from cytoray.reports.onnx_description import describe, describe_file, outputs_of
+from cytoray.reports.onnx_description import describe, describe_file
 from cytoray.reports.wording import RESEARCH_USE
 from cytoray.workflows.models import load
 from cytoray.workflows.output import output_folder, write_files
@@ -57,4 +57,4 @@ def graphs_of(model: TrainedModel) -> dict[str, Graph]:
     if model.predictor.graphs:
         return dict(model.predictor.graphs)
     tiling = model.card.tiling
-    return {"model": Graph(model.predictor, (tiling.height, tiling.width), outputs_of(model.kind))}
+    return {"model": Graph(model.predictor, (tiling.height, tiling.width), model.kind.outputs)}

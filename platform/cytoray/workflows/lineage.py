@@ -32,7 +32,7 @@ def adopt_encoder(recipe: Any, root: str) -> tuple[Any, Parent | None]:
             folder = registry.fetch(uri := registry.pinned(uri), scratch)
             card, weights = Card.read(folder), read_weights(f"{folder}/{WEIGHTS}")
         body = under(_BODY, weights)
-        if not body:
+        if not body or "backbone" not in card.network:
             raise UserError(
                 f"{uri} is a {card.method} model, which has no encoder to start from. Name one of dasimclr."
             )

@@ -13,8 +13,7 @@ from cytoray.data.samples import Dataset
 from cytoray.data.tiling import Tiling, cell_tiling
 from cytoray.errors import UserError
 from cytoray.evaluation.classification import Taxonomy
-from cytoray.methods.backbones import Backbone, Encoder, check_encoder
-from cytoray.methods.base import Objective
+from cytoray.methods.backbones import Backbone, Encoder, as_images, check_encoder, for_inference
 from cytoray.methods.cells.recipe import ClassifierRecipe, PredictSettings
 from cytoray.methods.kind import Outputs, Predictor, surveyed
 from cytoray.recipes import restore
@@ -23,13 +22,6 @@ from cytoray.training.feed import Batch, Feed
 from cytoray.training.stages import Weights
 
 _MIRRORS = ((), (2, 3), (2,), (3,))
-OBJECTIVES = {
-    "score": Objective(meaning="the mean of accuracy and balanced accuracy"),
-    **dict.fromkeys(("accuracy", "balanced_accuracy", "auc", "binary_accuracy"), Objective()),
-    **dict.fromkeys(("specificity", "sensitivity"), Objective(only_after="score")),
-    "calibration_error": Objective(-1, only_after="score"),
-}
-FIXED = ("level", "operating.sensitivity")
 
 
 @dataclass(frozen=True)
@@ -91,8 +83,7 @@ def design(recipe: ClassifierRecipe, dataset: Dataset, encoders: int = 1) -> tup
         raise UserError(
             "A class of the middle level holds both normal and abnormal cells. Split it, or choose another level."
         )
-    # Stages are keyed by the values of the starting weights, not by where they came from.
-    backbone, cells = dataclasses.replace(recipe.backbone, weights="random"), recipe.cells
+    backbone, cells = recipe.backbone.without_weights(), recipe.cells
     check_encoder(
         backbone, lambda encoder: encoder(torch.zeros(2, 3, cells.size, cells.size)), f"cells.size={cells.size}"
     )
@@ -122,9 +113,8 @@ def predictor(model: CellNet, views: int, calibration: tuple[Tensor, Tensor] | N
 
 
 def load(network: dict[str, Any], weights: Weights, device: torch.device) -> Predictor:
-    model = CellNet(restore(Architecture, network["architecture"]))
-    model.load_state_dict({name: value for name, value in weights.items() if not name.startswith("calibration.")})
-    model.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    trained = {name: value for name, value in weights.items() if not name.startswith("calibration.")}
+    model = for_inference(CellNet(restore(Architecture, network["architecture"])), trained, device)
     calibration = tuple(
         weights[f"calibration.{name}"].to(device) for name in ("factor", "offsets") if f"calibration.{name}" in weights
     )
@@ -161,7 +151,3 @@ def per_cell(batches: Iterator[Batch], name: str) -> Tensor:
     order = images.argsort(stable=True)
     # With more workers than files, some hold the same one.
     return values[order][images[order].diff(prepend=torch.tensor([-1])) > 0]
-
-
-def as_images(pixels: Tensor) -> Tensor:
-    return pixels.permute(0, 3, 1, 2) / 255

@@ -9,8 +9,8 @@ from cytoray.data.samples import ABNORMAL, Dataset
 from cytoray.data.tables import fold
 from cytoray.data.tiling import fixed_tiling
 from cytoray.errors import UserError
-from cytoray.methods.backbones import check_encoder, encoder_weights
-from cytoray.methods.base import Method, Objective, Plan
+from cytoray.methods.backbones import check_encoder
+from cytoray.methods.base import Method, Plan
 from cytoray.methods.dasimclr import model
 from cytoray.methods.dasimclr.downstream import analyse
 from cytoray.methods.dasimclr.recipe import RECIPES, DASimCLRRecipe
@@ -28,8 +28,7 @@ def plan(recipe: DASimCLRRecipe, dataset: Dataset) -> Plan:
     tiling = fixed_tiling(
         training, scale, recipe.tiles.size, _OVERLAP * recipe.tiles.size, recipe.tiles.normalise_stain
     )
-    # Stages are keyed by the values of the starting weights, not by where they came from.
-    backbone = dataclasses.replace(recipe.backbone, weights="random")
+    backbone = recipe.backbone.without_weights()
     sizes, layer = [(tiling.height, tiling.width), (recipe.view.size,) * 2], recipe.features.layer
     check_encoder(
         backbone,
@@ -61,13 +60,8 @@ METHOD = Method(
     kind=ONE_CLASS,
     recipes=RECIPES,
     plan=plan,
-    starting_weights=lambda recipe, seed: encoder_weights(recipe.backbone, seed),
     load=model.load,
     fit=model.fit,
     analyse=analyse,
-    objectives={
-        **dict.fromkeys(("auc", "auc_any", "iou"), Objective()),
-        **dict.fromkeys(("specificity", "sensitivity"), Objective(only_after="auc")),
-    },
-    fixed=("lesions", "tiles.size", "tiles.mpp", "operating.sensitivity", "operating.specificity"),
+    fixed=("lesions", "tiles.size", "tiles.mpp"),
 )

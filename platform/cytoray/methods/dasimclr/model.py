@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cytoray.errors import UserError
-from cytoray.methods.backbones import Backbone, Encoder
+from cytoray.methods.backbones import Backbone, Encoder, as_images, for_inference
 from cytoray.methods.dasimclr.one_class import abnormality, abnormality_gradient, fit_one_class
 from cytoray.methods.dasimclr.recipe import FeatureSettings, OneClassSettings
 from cytoray.methods.kind import Outputs, Predictor, surveyed
@@ -35,15 +35,14 @@ class Network:
 
 def load(stored: dict[str, Any], weights: Weights, device: torch.device) -> Predictor:
     network = restore(Network, stored)
-    encoder = Encoder(network.backbone)
-    encoder.load_state_dict({name: value for name, value in weights.items() if not name.startswith(_FITTED)})
-    encoder.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    trained = {name: value for name, value in weights.items() if not name.startswith(_FITTED)}
+    encoder = for_inference(Encoder(network.backbone), trained, device)
     fitted = {name: value.to(device) for name, value in under(_FITTED, weights).items()}
 
     settings = network.features.layer, network.features.neighbourhood
 
     def survey(pixels: Tensor) -> Batch:
-        places = encoder.places(pixels.permute(0, 3, 1, 2) / 255, *settings)
+        places = encoder.places(as_images(pixels), *settings)
         nuclei = highest_within(nuclear_darkness(pixels, network.nucleus), places.shape[2], places.shape[3])[:, 0]
         return {"places": narrowed(places), "stained": stained_share(pixels), "nuclei": nuclei}
 

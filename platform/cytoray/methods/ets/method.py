@@ -13,7 +13,6 @@ from torch.nn import functional
 from cytoray.data.cells import group_folds
 from cytoray.data.samples import Dataset, Sample
 from cytoray.errors import UserError
-from cytoray.methods.backbones import encoder_weights
 from cytoray.methods.base import Method, Plan
 from cytoray.methods.cells import network
 from cytoray.methods.cells.recipe import FINE_TUNING, LONGER, ON_GPUS, ClassifierRecipe
@@ -114,9 +113,7 @@ METHOD = Method(
     kind=CLASSIFIER,
     recipes={"quick": QUICK, "best": BEST, "large": override(BEST, ON_GPUS), "paper": PAPER},
     plan=plan,
-    starting_weights=lambda recipe, seed: encoder_weights(recipe.backbone, seed),
     load=network.load,
     fit=network.calibrate,
-    objectives=network.OBJECTIVES,
-    fixed=network.FIXED,
+    fixed=("level",),
 )

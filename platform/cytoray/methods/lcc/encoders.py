@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from cytoray.augment.contrastive import five_positives
-from cytoray.methods.backbones import Backbone
-from cytoray.methods.cells.network import Encoders, as_images, per_cell
+from cytoray.methods.backbones import Backbone, as_images
+from cytoray.methods.cells.network import Encoders, per_cell
 from cytoray.methods.kind import Predictor, surveyed
 from cytoray.training.contrastive import SharedBatchNorm, info_nce, mean_loss
 from cytoray.training.feed import Batch, Feed

@@ -10,6 +10,7 @@ import torch
 from cytoray.data.cells import group_folds, require_cells
 from cytoray.data.pixels import read_sample
 from cytoray.data.samples import Dataset
+from cytoray.data.tiling import Tiling
 from cytoray.errors import UserError
 from cytoray.evaluation.classification import Taxonomy
 from cytoray.methods.backbones import check_encoder, encoder_weights
@@ -53,16 +54,17 @@ def review_labels(recipe: LCCRecipe, dataset: Dataset, advance: Callable[[int], 
     """The correction alone, on the features of the starting weights. All cells must be in the training split."""
     if recipe.correction.method == "none" or len({sample.group for sample in dataset.samples}) < 2:
         raise UserError("A review needs a correction.method, and cells from at least two groups.")
-    taxonomy = network.design(recipe, dataset)[1]
+    _, taxonomy, tiling = network.design(recipe, dataset)
     settings, labels = _correction(recipe, dataset, taxonomy), _labels(dataset, taxonomy)
-    weights, _ = correction.correct(settings, starting_features(recipe, dataset, advance), labels)
+    weights, _ = correction.correct(settings, starting_features(recipe, dataset, tiling, advance), labels)
     return correction.audit_of(weights, taxonomy, labels)
 
 
-def starting_features(recipe: LCCRecipe, dataset: Dataset, advance: Callable[[int], None]) -> torch.Tensor:
-    architecture, _, tiling = network.design(recipe, dataset)
+def starting_features(
+    recipe: LCCRecipe, dataset: Dataset, tiling: Tiling, advance: Callable[[int], None]
+) -> torch.Tensor:
     device, features = local_device(), []
-    look = looker(architecture.backbone, 1, _layer(recipe), encoder_weights(recipe.backbone, 0), device)
+    look = looker(recipe.backbone.without_weights(), 1, _layer(recipe), encoder_weights(recipe.backbone, 0), device)
     images = read_ahead(read_sample, dataset.samples)
     with autocast(device, fastest_precision(device)):
         for found in CLASSIFIER.score_images(lambda pixels: (look(pixels),) * 2, images, tiling, device):
@@ -123,11 +125,9 @@ METHOD = Method(
     kind=CLASSIFIER,
     recipes=RECIPES,
     plan=plan,
-    starting_weights=lambda recipe, seed: encoder_weights(recipe.backbone, seed),
     load=network.load,
     fit=network.calibrate,
     audit=audit,
     remarks=remarks,
-    objectives=network.OBJECTIVES,
-    fixed=(*network.FIXED, "correction.typical"),
+    fixed=("level", "correction.typical"),
 )

@@ -12,8 +12,8 @@ from cytoray.data.samples import Dataset
 from cytoray.data.tiling import Tiling, fit_tiling
 from cytoray.data.training_tiles import IGNORED
 from cytoray.errors import UserError
-from cytoray.methods.backbones import starting_weights
-from cytoray.methods.base import Method, Objective, Plan
+from cytoray.methods.backbones import for_inference, starting_weights
+from cytoray.methods.base import Method, Plan
 from cytoray.methods.detection import DETECTION
 from cytoray.methods.kind import Predictor
 from cytoray.methods.pgcc.cbcd import copy_probability
@@ -37,8 +37,7 @@ def plan(recipe: PGCCRecipe, dataset: Dataset) -> Plan:
         classes,
         form_groups(dataset, classes) if recipe.cellsgd else (Group("all", classes),),
         fit_anchors((boxes[:, 2:] - boxes[:, :2]) * tiling.scale, recipe.backbone.strides, recipe.detector.anchors),
-        # Stages are keyed by the values of the starting weights, not by where they came from.
-        dataclasses.replace(recipe.backbone, weights="random"),
+        recipe.backbone.without_weights(),
         dataclasses.replace(recipe.detector, fusion_proposals=1),  # Unused until the heads' boxes are merged.
         dataset.points,
     )
@@ -76,9 +75,7 @@ def plan(recipe: PGCCRecipe, dataset: Dataset) -> Plan:
 
 
 def load(network: dict[str, Any], weights: Weights, device: torch.device) -> Predictor:
-    model = PGCCNet(restore(Architecture, network["architecture"]))
-    model.load_state_dict(weights)
-    model.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    model = for_inference(PGCCNet(restore(Architecture, network["architecture"])), weights, device)
     return model.detector(restore(PredictSettings, network["predict"]))
 
 
@@ -152,11 +149,5 @@ METHOD = Method(
     starting_weights=lambda recipe, seed: starting_weights(recipe.backbone, seed),
     load=load,
     remarks=remarks,
-    objectives={
-        "score": Objective(meaning="the mean of AP and of AP50 for any class"),
-        **dict.fromkeys(("ap", "ap50", "ar", "ap50_any"), Objective()),
-        **dict.fromkeys(("sensitivity", "precision"), Objective(only_after="score")),
-        "false_per_image": Objective(-1, only_after="score"),
-    },
-    fixed=("classes", "group_table", "operating.sensitivity", "operating.most_false_per_image"),
+    fixed=("classes", "group_table"),
 )

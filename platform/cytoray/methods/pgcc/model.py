@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cytoray.methods.backbones import BackboneSettings, Pyramid
+from cytoray.methods.backbones import BackboneSettings, Pyramid, as_images
 from cytoray.methods.kind import Predictor
 from cytoray.methods.pgcc.ccfs import FeatureCentres
 from cytoray.methods.pgcc.groups import Group
@@ -108,7 +108,7 @@ class PGCCNet(nn.Module):
 
     def _survey(self, settings: PredictSettings, pixels: Tensor) -> dict[str, Tensor]:
         """The regions to judge, and their features in each mirror image."""
-        images = pixels.permute(0, 3, 1, 2) / 255
+        images = as_images(pixels)
         pool, _, regions, real = self.look(images, settings.breadth)
         if self.fusion is not None:
             regions, real = self.fusion_proposals(pool, regions, real, settings.breadth)

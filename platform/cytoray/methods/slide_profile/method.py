@@ -17,8 +17,8 @@ from cytoray.data.samples import Dataset, Sample
 from cytoray.data.tiling import Tiling, padded_tiling
 from cytoray.errors import UserError
 from cytoray.evaluation import segmentation
-from cytoray.methods.backbones import check_encoder, encoder_weights, fetch_weights
-from cytoray.methods.base import Method, Objective, Plan, StageData
+from cytoray.methods.backbones import as_images, check_encoder, encoder_weights, fetch_weights
+from cytoray.methods.base import Method, Plan, StageData
 from cytoray.methods.cells import network as cells
 from cytoray.methods.cells.task import Classifying, TrainingSettings
 from cytoray.methods.profiling import PROFILE
@@ -43,7 +43,7 @@ def plan(recipe: ProfileRecipe, dataset: Dataset) -> Plan:
             f"Every labelled cell of {dataset.uri} counts as {taxonomy.binary[0]}, and the slide profile must tell "
             "both kinds apart. Label some of each, or say which are normal with --hierarchy."
         )
-    unet = dataclasses.replace(recipe.unet, backbone=dataclasses.replace(recipe.unet.backbone, weights="random"))
+    unet = dataclasses.replace(recipe.unet, backbone=recipe.unet.backbone.without_weights())
     segmenter, masks = _segmenter(recipe, unet, dataset)
     training = TrainingSettings(architecture, taxonomy, recipe.head, recipe.view, recipe.loss)
     described = cells.describe(architecture, taxonomy, recipe)
@@ -139,9 +139,7 @@ def _assess(network: Network, source: Dataset, weights: Weights, device: torch.d
         picture, rim = read_sample(sample), STRIDE // 2
         tiling = padded_tiling([sample], (sample.mpp or 0) / network.mpp, 2**15, rim)
         (width, height), (tile,) = tiling.scaled(picture.size), tiling.cut(picture)
-        logits = unet(cells.as_images(torch.from_numpy(tile[None]).to(device)))[
-            ..., rim : rim + height, rim : rim + width
-        ]
+        logits = unet(as_images(torch.from_numpy(tile[None]).to(device)))[..., rim : rim + height, rim : rim + width]
         found = functional.interpolate(logits.float(), picture.size[::-1], mode="bilinear").argmax(1)
         return segmentation.confusions(pixel_labels.allowed_classes(sample, picture)[None], found.cpu().numpy())[0]
 
@@ -163,12 +161,6 @@ METHOD = Method(
     plan=plan,
     starting_weights=starting_weights,
     load=load,
-    objectives={
-        "score": Objective(meaning="the mean of AP for abnormal cells and balanced accuracy"),
-        **dict.fromkeys(("ap_abnormal", "balanced_accuracy", "accuracy", "auc"), Objective()),
-        **dict.fromkeys(("nuclei_found", "sensitivity", "specificity"), Objective(only_after="score")),
-        "false_per_image": Objective(-1, only_after="score"),
-    },
-    fixed=(*cells.FIXED, "grading.sensitivity", "grading.confidence", "grading.min_cells"),
+    fixed=("level", "grading.sensitivity", "grading.confidence", "grading.min_cells"),
     segments=True,
 )

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from cytoray.data.tiling import Tiling
 from cytoray.evaluation.classification import Taxonomy
+from cytoray.methods.backbones import as_images, for_inference
 from cytoray.methods.cells import network as cells
-from cytoray.methods.cells.network import Architecture, CellNet, as_images
+from cytoray.methods.cells.network import Architecture, CellNet
 from cytoray.methods.cells.recipe import PredictSettings
 from cytoray.methods.kind import Graph, Outputs, Predictor
 from cytoray.methods.slide_profile import segmenting
@@ -55,22 +56,17 @@ def _seen_margin(mpp: float) -> int:
 
 
 def load_unet(settings: UNetSettings, weights: Weights, device: torch.device) -> nn.Module:
-    return _loaded(UNet(settings), under(segmenting.PREFIX, weights), device)
-
-
-def _loaded[Model: nn.Module](model: Model, weights: Weights, device: torch.device) -> Model:
-    model.load_state_dict(weights)
-    return model.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    return for_inference(UNet(settings), under(segmenting.PREFIX, weights), device)
 
 
 class Profiler:
     def __init__(self, network: Network, weights: Weights, device: torch.device) -> None:
         self.network, self.unet = network, load_unet(network.unet, weights, device)
         calibration = weights["calibration.factor"].to(device), weights["calibration.offsets"].to(device)
-        classifier = _loaded(CellNet(network.architecture), under(CLASSIFIER, weights), device)
+        classifier = for_inference(CellNet(network.architecture), under(CLASSIFIER, weights), device)
         self.classify, self.in_context = cells.predictor(classifier, network.predict.views, calibration), None
         if network.crf:
-            crf = _loaded(DeformableCRF(network.architecture, network.crf), under(CRF, weights), device)
+            crf = for_inference(DeformableCRF(network.architecture, network.crf), under(CRF, weights), device)
             self.in_context = cells.predictor(crf, 1, calibration)
         self.abnormal = torch.from_numpy(network.taxonomy.levels["binary"][:, 1] > 0).to(device)
 

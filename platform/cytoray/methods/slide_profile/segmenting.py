@@ -11,7 +11,7 @@ from cytoray.augment.colour import recolour, restain
 from cytoray.augment.geometry import orientation, warp_masks, warp_pixels
 from cytoray.data.pixel_labels import ANY, BACKGROUND, CLASSES, CYTOPLASM
 from cytoray.evaluation.segmentation import confusions, scores
-from cytoray.methods.cells.network import as_images
+from cytoray.methods.backbones import as_images
 from cytoray.methods.slide_profile.recipe import SegmenterSettings, UNetSettings
 from cytoray.methods.slide_profile.unet import UNet
 from cytoray.training import collectives
