@@ -39,7 +39,7 @@ def main() -> None:
     parser.add_argument("runs", nargs="*", default=RUNS)
     parser.add_argument("--validation", action="store_true")
     options = parser.parse_intermixed_args()
-    tune_process(local_device())
+    tune_process()
     print(
         f"| run | seconds | cases | {' | '.join(map(metric_name, METRICS))} |\n" + "| --- " * (len(METRICS) + 3) + "|"
     )

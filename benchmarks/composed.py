@@ -29,7 +29,7 @@ def deposit(fields: Sequence[Sample], side: int) -> list[Placed]:
     return [(fields[number % len(fields)], x, y) for number, (x, y) in enumerate(inside)]
 
 
-def write_slide(path: Path, placed: Sequence[Placed], size: tuple[int, int]) -> None:
+def write_slide(path: Path, placed: Sequence[Placed], size: tuple[int, int], mpp: float = MPP) -> None:
     """A JPEG pyramid that OpenSlide reads too."""
 
     @lru_cache(64)
@@ -51,7 +51,7 @@ def write_slide(path: Path, placed: Sequence[Placed], size: tuple[int, int]) -> 
             tiff.write(
                 tiles(downsample, width, height), shape=(height, width, 3), dtype=np.uint8, tile=(_TILE, _TILE),
                 compression="jpeg", compressionargs={"level": 85}, subfiletype=int(downsample > 1), metadata=None,
-                resolution=(1e4 / MPP / downsample,) * 2, resolutionunit="centimeter",
+                resolution=(1e4 / mpp / downsample,) * 2, resolutionunit="centimeter",
             )  # fmt: skip
 
 

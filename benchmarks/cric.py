@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 import cytoray
 import peer
@@ -104,7 +103,7 @@ def main(data: str, out: Path, names: list[str]) -> None:
     dataset = open_dataset(data)
     with tempfile.TemporaryDirectory() as ledger:
         assign_splits(dataset, ledger)
-    tune_process(torch.device("cpu"))  # The peer gets the same allocator settings as our workers.
+    tune_process()  # The peer gets the same allocator settings as our workers.
     results = {}
     for name, options in runs.items():
         results[name] = run_peer(dataset) if options is None else run_ours(dataset, options, out / name)

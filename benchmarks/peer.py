@@ -6,8 +6,6 @@ import numpy as np
 import timm
 import torch
 from torchvision.models.detection import FasterRCNN
-from torchvision.models.detection.anchor_utils import AnchorGenerator
-from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 from torchvision.ops import nms
 from torchvision.transforms.functional import pil_to_tensor
 
@@ -15,26 +13,18 @@ from cytoray.data.pixels import read_sample
 from cytoray.data.samples import Sample
 from cytoray.evaluation.detection import LOWEST_SCORE, Evaluation
 from cytoray.evaluation.matching import LabelledBoxes, annotated
+from peers.detector import build
 
 SIDE = 512
 BATCH = 4
 
 
-def build(classes: int, name: str, weights: dict[str, torch.Tensor], **options: int) -> FasterRCNN:
-    """`weights` are those of timm's ResNet of that name."""
-    backbone = resnet_fpn_backbone(backbone_name=name, weights=None, trainable_layers=3)
-    backbone.body.load_state_dict({key: weights[key] for key in backbone.body.state_dict()})
-    anchors = AnchorGenerator(((16,), (32,), (64,), (128,), (256,)), ((0.5, 1.0, 2.0),) * 5)
-    sizes = {"min_size": SIDE, "max_size": SIDE}
-    return FasterRCNN(
-        backbone, classes + 1, rpn_anchor_generator=anchors, box_score_thresh=LOWEST_SCORE, **sizes, **options
-    )
-
-
 def train(samples: list[Sample], classes: list[str], epochs: int = 8) -> FasterRCNN:
     """AdamW with warm-up and cosine decay, and random flips. Images are decoded once."""
     torch.manual_seed(0)
-    model = build(len(classes), "resnet18", timm.create_model("resnet18.a1_in1k", pretrained=True).state_dict()).train()
+    model = build(len(classes), "resnet18", SIDE, box_score_thresh=LOWEST_SCORE).train()
+    body, weights = model.backbone.body, timm.create_model("resnet18.a1_in1k", pretrained=True).state_dict()
+    body.load_state_dict({key: weights[key] for key in body.state_dict()})
     examples = [(pil_to_tensor(read_sample(sample)), annotated(sample, classes)) for sample in samples]
     optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], weight_decay=0.05)
     steps = epochs * -(-len(examples) // BATCH)

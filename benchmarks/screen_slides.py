@@ -112,7 +112,7 @@ def seams(model: str, fields: list[Sample], out: Path) -> None:
 def openslide_loop(model: str, path: Path) -> tuple[float, float, np.ndarray]:
     """Seconds, the same without the model's time on empty glass, and the flagged cells. It has every core."""
     screener, tiles, on_glass = Screener.of(cytoray.load(model)), {}, 0.0
-    tune_process(local_device())
+    tune_process()
     started, tiling = time.perf_counter(), screener.model.tiling(MPP)
     with openslide.OpenSlide(path) as slide:
         level = slide.get_best_level_for_downsample(1 / tiling.scale)

@@ -71,7 +71,7 @@ def main() -> None:
     parser.add_argument("out")
     parser.add_argument("runs", nargs="*", help=f"Any of {', '.join(RUNS)}, also as folds:RUN.")
     options = parser.parse_args()
-    tune_process(local_device())
+    tune_process()
     print(f"| run | cases | {' | '.join(map(metric_name, METRICS))} |\n" + "| --- " * (len(METRICS) + 2) + "|")
     for name in options.runs or [*RUNS, "folds:frozen"]:
         if name.startswith("folds:"):

@@ -52,13 +52,6 @@ def _loaded(workflow: str) -> Callable[..., Any]:
         return getattr(cytoray, workflow)
 
 
-def _tune_process() -> None:
-    """This process is ours, which that of a caller of the Python API is not."""
-    from cytoray.training.hardware import local_device, tune_process
-
-    tune_process(local_device())
-
-
 def _training_command(method: str) -> Callable[..., None]:
     def command(
         data: Data = None,
@@ -149,7 +142,6 @@ def predict(
     mpp: Scale = None,
 ) -> None:
     """Run a registered model over images."""
-    _tune_process()
     result = cytoray.predict(model, source, out, mpp=mpp)
     results.show_prediction(result)
     if result.unreadable:
@@ -167,7 +159,6 @@ def screen(
 ) -> None:
     """Screen whole slides, and rank them. The same command carries on where it stopped."""
     run = _loaded("screen")
-    _tune_process()
     result = run(model, slides, out, mpp=mpp, min_cells=min_cells, workers=workers)
     results.show_screening(result)
     if problems := [slide.problem for slide in result.slides if slide.status == "unreadable"]:

@@ -82,10 +82,10 @@ class _Scorer:
         collect_rarely()
         import torch  # Here, so that the readers start without it.
 
-        from cytoray.training.hardware import local_device, tune_process
+        from cytoray.training.hardware import tune_process
 
         torch.set_num_threads(threads)
-        tune_process(local_device())
+        tune_process()
         self._score = ray.get(score[0])
 
     def __call__(self, batch: pa.Table) -> pa.Table:

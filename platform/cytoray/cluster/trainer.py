@@ -87,7 +87,7 @@ def worker_feed(store: TrainingTiles, device: torch.device, threads: int) -> Fee
     if device.type == "cuda":
         torch.cuda.set_device(device)  # Collectives on objects use the current device.
     torch.set_num_threads(threads)
-    tune_process(device)
+    tune_process()
     return Feed(store, device, partial(read_shard, readers=max(1, threads // 2)))
 
 

@@ -21,7 +21,7 @@ from cytoray.methods.kind import Outputs, Predictor
 from cytoray.recipes import restore
 from cytoray.slides.images import MAX_PIXELS, read_ahead
 from cytoray.slides.scale import check_mpp
-from cytoray.training.hardware import Precision, autocast, fastest_precision, local_device
+from cytoray.training.hardware import Precision, autocast, fastest_precision, local_device, tuned
 
 FORMAT = 1
 CARD, WEIGHTS = "card.json", "weights.safetensors"
@@ -102,7 +102,8 @@ class TrainedModel:
         return self._score((self.checked(image, mpp) for image in images), mpp)
 
     def _score(self, images: Iterable[Image.Image], mpp: float | None) -> Iterator[Any]:
-        return self.kind.score_images(self.predict, images, self.tiling(mpp), self.device)
+        with tuned():
+            yield from self.kind.score_images(self.predict, images, self.tiling(mpp), self.device)
 
     def score_samples(self, samples: Iterable[Sample], mpp: float | None) -> Iterator[Any]:
         score = self._score if self.card.tiling.largest else self.score  # What is annotated as a cell is one.

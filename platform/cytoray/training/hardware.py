@@ -1,14 +1,21 @@
 """Getting the most out of the device at hand."""
 
+import contextlib
 import ctypes
 import platform
+import threading
+from collections.abc import Iterator
 from typing import Literal
 
 import torch
 
 Precision = Literal["fp32", "bf16", "fp16"]
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+_USUAL = {_M_MMAP_MAX: 2**16, _M_MMAP_THRESHOLD: 2**25, _M_TRIM_THRESHOLD: 2**26}  # Where glibc settles by itself.
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_users: list[bool] = []
+_turn = threading.RLock()
 
 
 def local_device() -> torch.device:
@@ -31,12 +38,31 @@ def narrowed(features: torch.Tensor) -> torch.Tensor:
     return features.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else features
 
 
-def tune_process(device: torch.device) -> None:
-    """For processes that are ours: settings that pay when every step has the same shapes."""
-    if device.type == "cuda":
+def tune_process() -> None:
+    """Settings that pay when every step has the same shapes. They stay, so the process must be ours."""
+    with _turn:
+        _users.append(torch.backends.cudnn.benchmark)
         torch.backends.cudnn.benchmark = True
-    elif platform.libc_ver()[0] == "glibc":
         # glibc hands large blocks back to the kernel, and each step would fault all its activations in again.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        _allocate({_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 2**31 - 1})
+
+
+@contextlib.contextmanager
+def tuned() -> Iterator[None]:
+    """The same for a while. A caller's process then gets its settings and its memory back."""
+    tune_process()
+    try:
+        yield
+    finally:
+        with _turn:
+            torch.backends.cudnn.benchmark = _users.pop()
+            if not _users:
+                _allocate(_USUAL, trim=True)
+
+
+def _allocate(settings: dict[int, int], trim: bool = False) -> None:
+    if _GLIBC:
+        for setting in settings.items():
+            _GLIBC.mallopt(*setting)
+        if trim:
+            _GLIBC.malloc_trim(0)

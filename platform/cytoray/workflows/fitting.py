@@ -17,7 +17,7 @@ from cytoray.slides.images import read_ahead
 from cytoray.tracking.outbox import Outbox
 from cytoray.tracking.runs import Run
 from cytoray.training.feed import Feed
-from cytoray.training.hardware import local_device
+from cytoray.training.hardware import local_device, tuned
 from cytoray.training.task import Progress, Reporter
 from cytoray.workflows.progress import Display
 
@@ -73,7 +73,7 @@ class _ThisProcess:
         deque(read_ahead(Part.write, parts), maxlen=0)
 
     def train(self, job: Job, store: TrainingTiles, report: Reporter) -> Trained:
-        with torch.random.fork_rng():  # The caller's random numbers are its own.
+        with torch.random.fork_rng(), tuned():  # The caller's random numbers are its own.
             return job(Feed(store, local_device()), report)
 
 

@@ -3,7 +3,9 @@
 import contextlib
 import dataclasses
 import math
+import operator
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,10 +18,13 @@ from cytoray.data.samples import Dataset
 from cytoray.errors import UserError
 from cytoray.reports.overview import draw_overview
 from cytoray.reports.wording import tile_counts
+from cytoray.slides.images import read_ahead
 from cytoray.slides.scale import check_mpp
 from cytoray.workflows.leases import in_use
 from cytoray.workflows.output import output_folder
 from cytoray.workflows.progress import Display
+
+_FEW_TILES = 2000
 
 
 @dataclass(frozen=True)
@@ -159,18 +164,12 @@ def _run(
     plans: dict[str, Cutting], root: str, data: str, stack: contextlib.ExitStack, display: Display
 ) -> dict[str, str]:
     """Each slide is published as soon as its last task ends. Returns the problems by key."""
-    from cytoray.cluster.connection import connected  # A run that finds everything done needs no Ray.
-    from cytoray.cluster.nodes import check_shared, other_nodes
-    from cytoray.cluster.tiles import run_tasks
-
-    display.doing("Starting Ray")
-    stack.enter_context(connected())
-    check_shared(other_nodes(), root, data)
-    display.doing("Cutting slides")
     tasks = [task for plan in plans.values() for task in plan.tasks()]
+    tiles = sum(math.prod(plan.grid.shape) for plan in plans.values())
+    outcomes = _outcomes(tasks, tiles, root, data, stack, display)
+    display.doing("Cutting slides")
     left, so_far, problems = Counter(task.key for task in tasks), dict[str, Outcome](), dict[str, str]()
-    batches = math.ceil(sum(1 if task.sample.scan else 1 / 32 for task in tasks))
-    for number, outcome in enumerate(run_tasks(tasks, batches), start=1):
+    for number, outcome in enumerate(outcomes, start=1):
         so_far.setdefault(outcome.key, Outcome(outcome.key)).add(outcome)
         left[outcome.key] -= 1
         if not left[outcome.key]:
@@ -180,6 +179,23 @@ def _run(
             _publish(plans[whole.key], whole)
         display.advance("Cutting slides", number, len(tasks), f"{len(plans) - len(left):,} of {len(plans):,} finished")
     return problems
+
+
+def _outcomes(
+    tasks: list[Cutting], tiles: int, root: str, data: str, stack: contextlib.ExitStack, display: Display
+) -> Iterator[Outcome]:
+    """A few tiles are cut in threads before Ray would have started."""
+    from cytoray.cluster.connection import cluster_exists, connected  # A run that finds everything done needs no Ray.
+
+    if tiles <= _FEW_TILES and not cluster_exists():
+        return read_ahead(operator.call, tasks)
+    from cytoray.cluster.nodes import check_shared, other_nodes
+    from cytoray.cluster.tiles import run_tasks
+
+    display.doing("Starting Ray")
+    stack.enter_context(connected())
+    check_shared(other_nodes(), root, data)
+    return run_tasks(tasks, math.ceil(sum(1 if task.sample.scan else 1 / 32 for task in tasks)))
 
 
 def _publish(plan: Cutting, outcome: Outcome) -> None:

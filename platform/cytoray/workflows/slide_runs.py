@@ -27,6 +27,7 @@ from cytoray.slides.files import content_id, decoding, is_picture, open_slide, s
 from cytoray.slides.images import made_ahead, read_ahead
 from cytoray.slides.scale import check_mpp
 from cytoray.slides.slide import nearest_zoom
+from cytoray.training.hardware import tuned
 from cytoray.version import VERSION
 from cytoray.workflows.output import output_folder
 from cytoray.workflows.progress import Display
@@ -84,7 +85,9 @@ class SlideRun:
             self.display.advance("Opening the slides", len(slides), len(samples))
         waiting = [strip for slide in slides for strip in slide.strips]
         if waiting and self._is_small(waiting):
-            self._collect(starmap(self.screener, made_ahead(block for strip in waiting for block in strip())), slides)
+            blocks = made_ahead(block for strip in waiting for block in strip())
+            with tuned():
+                self._collect(starmap(self.screener, blocks), slides)
         elif waiting:
             self._score_all(slides)
         for slide in (slide for slide in slides if slide.sample.content and not slide.stored):

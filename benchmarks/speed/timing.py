@@ -1,0 +1,88 @@
+"""One piece of work, timed through our command and our Python function, and through a peer's script."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import cytoray
+
+# The allocator settings that cytoray gives itself, so that the peers have them too.
+_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+
+
+@dataclass
+class Row:
+    """Each pair is the seconds of a whole process, and those of a call in one that has done its imports."""
+
+    work: str
+    size: str
+    peer: str
+    ours: tuple[float, float]
+    best: tuple[float, float]
+    defaults: tuple[float, float]
+    bare: float | None = None
+    """The network alone."""
+    remarks: dict[str, float] = field(default_factory=dict)
+
+
+def seconds(call: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    call()
+    return time.perf_counter() - started
+
+
+def process(*arguments: object, variables: Mapping[str, str] | None = None) -> tuple[float, str]:
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | dict(variables or {})
+    started = time.perf_counter()
+    done = subprocess.run([sys.executable, *map(str, arguments)], env=variables, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{arguments} failed:\n{done.stderr[-3000:]}")
+    return time.perf_counter() - started, done.stdout
+
+
+@cache
+def imports() -> float:
+    """What any script with a timm network pays."""
+    return min(process("-c", "import timm")[0] for _ in range(2))
+
+
+@contextmanager
+def home(folder: Path) -> Iterator[None]:
+    with patch.dict(os.environ, {"CYTORAY_HOME": str(folder)}):
+        yield
+
+
+def command(name: str, *arguments: object, settings: Mapping[str, Any] | None = None, **options: object) -> float:
+    flags = [f"--{option.replace('_', '-')}={value}" for option, value in options.items()]
+    flags += [f"--set={setting}={json.dumps(value)}" for setting, value in (settings or {}).items()]
+    return process("-m", "cytoray", name, *arguments, *flags)[0]
+
+
+def both(name: str, *arguments: object, **options: Any) -> tuple[float, float]:
+    """For the commands that write to --out and keep nothing else."""
+    function = getattr(cytoray, name)
+    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
+        whole = command(name, *arguments, out=first, **options)
+        return whole, seconds(lambda: function(*arguments, second, quiet=True, **options))
+
+
+def peer(module: str, function: str, **specification: Any) -> list[tuple[float, float]]:
+    """With its best settings, and with its defaults."""
+    times = []
+    for settings in ("best", "defaults"):
+        with tempfile.TemporaryDirectory() as out:
+            (file := Path(out, "job.json")).write_text(json.dumps(specification | {"out": out}, default=str))
+            variables = _ALLOCATOR if settings == "best" else None
+            whole, printed = process("-m", "peers", module, function, file, settings, variables=variables)
+        times.append((whole, float(printed.split()[-1])))
+    return times
