@@ -63,6 +63,10 @@ def region_role(label: str, given: Hierarchy | None = None) -> str | None:
     return next((role for role, *spellings in regions if fold(label) in map(fold, spellings)), None)
 
 
+def says_only_abnormal(label: str | None) -> bool:
+    return fold(label or "") in (ABNORMAL, "positive")
+
+
 def is_built_in(label: str) -> bool:
     return severity(label) > 0
 

@@ -4,7 +4,15 @@ from functools import cache
 
 import shapely
 
-from cytoray.data.hierarchy import FLAT, UNCLASSIFIED, Hierarchy, choose_hierarchy, region_role, severity
+from cytoray.data.hierarchy import (
+    FLAT,
+    UNCLASSIFIED,
+    Hierarchy,
+    choose_hierarchy,
+    region_role,
+    says_only_abnormal,
+    severity,
+)
 from cytoray.data.samples import ABNORMAL, Annotations, Dataset, Sample
 from cytoray.data.tables import fold
 from cytoray.errors import counted
@@ -23,7 +31,7 @@ def name_classes(uri: str, annotations: Annotations, given: Hierarchy | None) ->
     graded = bool(first_use)
     for sample in samples:
         # Beside cells with classes, an image may be called abnormal without saying how.
-        if graded and fold(sample.label or "") in (ABNORMAL, "positive") and sample.label not in first_use:
+        if graded and says_only_abnormal(sample.label) and sample.label not in first_use:
             sample.label = ABNORMAL
         elif sample.label:
             first_use.setdefault(sample.label, sample.origin or sample.name)

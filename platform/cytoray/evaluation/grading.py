@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cytoray.data.hierarchy import ABNORMAL, Hierarchy, load_hierarchy
+from cytoray.data.hierarchy import ABNORMAL, Hierarchy, load_hierarchy, says_only_abnormal
 from cytoray.data.tables import fold
 from cytoray.evaluation.findings import Findings
 from cytoray.evaluation.intervals import with_intervals
@@ -84,7 +84,7 @@ class CutOffs:
         entry = hierarchy.find(label)
         if self.place(label) is not None or (entry and entry.normal):
             return self.members([label])[0].astype(float)
-        is_lesion = list(self.starts) == [ABNORMAL] or fold(label) in (ABNORMAL, "positive")
+        is_lesion = list(self.starts) == [ABNORMAL] or says_only_abnormal(label)
         return np.array([1.0 if is_lesion else np.nan, *[np.nan] * (len(self.starts) - 1)])
 
     def evidence(self, findings: Findings, confidence: float) -> dict[str, float]:

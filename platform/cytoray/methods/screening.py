@@ -8,8 +8,8 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
+from cytoray.data.hierarchy import says_only_abnormal
 from cytoray.data.samples import ABNORMAL, NORMAL, Dataset
-from cytoray.data.tables import fold
 from cytoray.data.tiling import Tiling
 from cytoray.data.training_tiles import PADDING
 from cytoray.errors import UserError, counted
@@ -101,7 +101,7 @@ class OneClass(Locating[TileScores]):
             sample.cells = [cell for cell in sample.cells if not dataset.is_normal(cell.label)]
             if dataset.is_normal(sample.label):
                 sample.label = NORMAL
-            elif fold(sample.label or "") in (ABNORMAL, "positive"):
+            elif says_only_abnormal(sample.label):
                 sample.label = ABNORMAL
         unused = {each.picture for each in dataset.part("train") if each.coverage == "unmarked"}
         dataset.samples = [each for each in dataset.samples if each.picture not in unused]

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 from cytoray import storage
-from cytoray.data.hierarchy import Hierarchy, is_built_in, load_hierarchy
+from cytoray.data.hierarchy import Hierarchy, is_built_in, load_hierarchy, says_only_abnormal
 from cytoray.data.readers import shapes
 from cytoray.data.readers.documents import laid_out_as
 from cytoray.data.samples import Annotations, Cell, Sample, Split, source, split_named
@@ -39,7 +39,7 @@ def read(pictures: Mapping[str, str], files: list[str], format: str | None) -> A
 
 
 def is_class_name(name: str) -> bool:
-    return is_built_in(name) or fold(name) in ("abnormal", "positive")
+    return is_built_in(name) or says_only_abnormal(name)
 
 
 def known_label(path: str, given: Hierarchy | None) -> str | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cytoray.data.cells import EDGES
 from cytoray.data.nuclei import count_nuclei
 from cytoray.data.pixels import read_sample
 from cytoray.data.samples import Cell, Dataset, Sample
@@ -14,7 +15,6 @@ from cytoray.data.tables import fold, format_table, read_table
 from cytoray.errors import UserError
 
 _FORMS = ("individual", "cluster")
-_EDGES = ("x0", "y0", "x1", "y1")
 _SAME_BOX = 0.51  # The table rounds to whole pixels.
 
 
@@ -74,14 +74,14 @@ def assign_forms(dataset: Dataset, classes: Sequence[str], corrections: str | No
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         rows = [row for sample_rows in pool.map(assign, dataset.samples) for row in sample_rows]
-    return format_table(["image", *_EDGES, "label", "form", "basis"], rows)
+    return format_table(["image", *EDGES, "label", "form", "basis"], rows)
 
 
 def _read_corrections(dataset: Dataset, uri: str) -> dict[tuple[str, int], bool]:
     samples = {sample.name.casefold(): sample for sample in dataset.samples}
     corrected = {}
-    for row in read_table(uri, ["image", *_EDGES, "form"]):
-        form, box = fold(row.text("form")), [row.number(edge) for edge in _EDGES]
+    for row in read_table(uri, ["image", *EDGES, "form"]):
+        form, box = fold(row.text("form")), [row.number(edge) for edge in EDGES]
         if form not in _FORMS:
             raise UserError(f"{row.place}: form is {row.get('form')!r}. Write individual or cluster.")
         sample = samples.get(row.text("image").casefold(), Sample(""))
