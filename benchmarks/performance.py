@@ -28,18 +28,25 @@ _TABLE = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end -->)", re.DOTALL)
 
 
 def lines(found: dict) -> Iterator[str]:
-    yield f"On {found['machine']}.\n"
-    yield "| Work | Input | Peer | Through | Seconds | To the peer | To its defaults | Of the bare rate |"
-    yield "| --- " * 8 + "|"
-    rows = [Row(**row) for name in WORK for row in found.get(name, [])]
-    for row in sorted(rows, key=lambda row: (not row.remarks, row.work.startswith("`predict`") is False)):
-        for side, through in enumerate(("command", "Python")):
-            ours, bare = row.ours[side], row.bare and row.bare + (found["imports"] if through == "command" else 0)
-            named = [row.work, row.size, row.peer] if through == "command" else [""] * 3
-            ratios = [f"{theirs[side] / ours:.2f}" for theirs in (row.best, row.defaults)]
-            cells = [*named, through, f"{ours:.{1 + (ours < 1)}f}", *ratios, f"{bare / ours:.0%}" if bare else ""]
+    yield f"On {found['machine']}. Each cell has the command first, and then the Python function.\n"
+    yield "| Work, and its peer | Input | Seconds | Speed to the peer | To its defaults | Share of the bare rate |"
+    yield "| --- " * 6 + "|"
+    works: dict[str, list[Row]] = {}
+    for row in (Row(**row) for name in WORK for row in found.get(name, [])):
+        works.setdefault(row.work, []).append(row)
+    for work in sorted(works, key=lambda work: (not works[work][0].remarks, not work.startswith("`predict`"))):
+        small, *large = rows = works[work]
+        for row in [*rows, *(each.less(small) for each in large)]:
+            imports = found["imports"] if row in rows else 0
+            cells = [
+                f"{work}; {row.peer}" if row is small else "",
+                row.size,
+                ", ".join(f"{ours:.{1 + (ours < 1)}f}" for ours in row.ours),
+                *(", ".join(f"{a / b:.2f}" for a, b in zip(peer, row.ours, strict=True)) for peer in row.peers),
+                f"{(row.bare + imports) / row.ours[0]:.0%}, {row.bare / row.ours[1]:.0%}" if row.bare else "",
+            ]
             yield f"| {' | '.join(cells)} |".replace("|  ", "| ")
-    if loops := {row.work: row.remarks["loop"] for row in rows if row.remarks}:
+    if loops := {work: rows[-1].remarks["loop"] for work, rows in works.items() if rows[-1].remarks}:
         shares = ", ".join(f"{work} {share:.0%}" for work, share in loops.items())
         yield f"\nThe training loop alone, on the large input, as a share of the bare rate: {shares}."
     if "ray" in found:

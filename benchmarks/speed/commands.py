@@ -33,7 +33,7 @@ def prepare(inputs: Inputs, scale: int) -> Iterator[Row]:
         slide = inputs.slide(side)
         ours = timing.both("prepare", slide)
         peers = timing.peer("tiling", "prepare", slide=slide, side=SIDE, margin=round(MARGIN_MICRONS[0] / MPP))
-        yield Row("`prepare`", f"{side:,} px", "OpenSlide", ours, *peers)
+        yield Row("`prepare`", f"{side:,} px", "OpenSlide", ours, peers)
 
 
 def screen(inputs: Inputs, scale: int) -> Iterator[Row]:
@@ -48,18 +48,17 @@ def screen(inputs: Inputs, scale: int) -> Iterator[Row]:
             slide = inputs.slide(side)
             ours = timing.both("screen", model, slide)
             peers = timing.peer("screening", "screen", slide=slide, model=stored, mpp=MPP)
-            yield Row("`screen`", f"{side:,} px", "OpenSlide", ours, *peers, _scoring(TrainedModel(stored), slide))
+            yield Row("`screen`", f"{side:,} px", "OpenSlide", ours, peers, _scoring(TrainedModel(stored), slide))
 
 
 def inspect(inputs: Inputs, scale: int) -> Iterator[Row]:
     source = inputs.large_fields(8)
     for count in (100 * scale, 1000 * scale):
-        with tempfile.TemporaryDirectory() as data, timing.home(Path(data, ".home")):
+        with tempfile.TemporaryDirectory() as data, timing.home(inputs.folder / "screener"):
             _repeat_coco(source, Path(data), count)
             ours = timing.command("inspect", data), timing.seconds(lambda data=data: cytoray.inspect(data))
-            yield Row(
-                "`inspect`", f"{count:,} fields", "pycocotools", ours, *timing.peer("inspection", "inspect", data=data)
-            )
+            peers = timing.peer("inspection", "inspect", data=data)
+            yield Row("`inspect`", f"{count:,} fields", "pycocotools", ours, peers)
 
 
 def campaign(inputs: Inputs, scale: int) -> Iterator[Row]:
@@ -78,7 +77,7 @@ def campaign(inputs: Inputs, scale: int) -> Iterator[Row]:
                     lambda trials=trials: cytoray.tune("pgcc_thresholds", data, trials=trials, quiet=True, **options)
                 )
             theirs = trials * one + timing.imports(), trials * one
-            yield Row("`tune`", f"{trials} trials", "retraining", (whole, call), theirs, theirs)
+            yield Row("`tune`", f"{trials} trials", "retraining", (whole, call), [theirs] * 2)
 
 
 def start(_inputs: Inputs, _scale: int) -> Iterator[Row]:
@@ -88,7 +87,7 @@ def start(_inputs: Inputs, _scale: int) -> Iterator[Row]:
         return min(timing.process(*arguments)[0] for _ in range(3))
 
     ours, theirs = ((least("-m", name, "--help"), least("-c", f"import {name}")) for name in ("cytoray", "mlflow"))
-    yield Row("start", "`--help`, `import`", "MLflow", ours, theirs, theirs)
+    yield Row("start", "`--help`, `import`", "MLflow", ours, [theirs] * 2)
 
 
 def _scoring(model: TrainedModel, path: Path) -> float:

@@ -130,7 +130,7 @@ def train_and_predict(case: Case, inputs: Inputs, scale: int) -> Iterator[Row]:
                 ours = timing.both("predict", model, images)
                 peers = timing.peer(case.modules[1], "predict", **theirs)
                 name = "timm" if case.peer in ("lightly", "cleanlab and timm") else case.peer
-                yield Row(f"`predict`, {case.method}", f"{count:,} images", name, ours, *peers, count * pace)
+                yield Row(f"`predict`, {case.method}", f"{count:,} images", name, ours, peers, count * pace)
 
 
 def through_ray(inputs: Inputs, scale: int) -> float:
@@ -170,7 +170,7 @@ def _train(case: Case, inputs: Inputs, data: Path, times: int, scale: int, folde
     stages = [stage for stage in results[0].metrics["stages"] if stage["steps"]]
     looping = sum(stage["steps"] * case.shared["batch"] / stage["images_per_second"] for stage in stages)
     size = f"{len(dataset.samples):,} images, {sum(stage['steps'] for stage in stages):,} steps"
-    row = Row(f"`{case.method}`", size, case.peer, (whole, call), *peers, stepping + scored * pace)
+    row = Row(f"`{case.method}`", size, case.peer, (whole, call), peers, stepping + scored * pace)
     row.remarks["loop"] = stepping / looping
     return row, told, results[0].model
 

@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import numpy as np
+
 import cytoray
 
 # The allocator settings that cytoray gives itself, so that the peers have them too.
@@ -28,11 +30,16 @@ class Row:
     size: str
     peer: str
     ours: tuple[float, float]
-    best: tuple[float, float]
-    defaults: tuple[float, float]
+    peers: list[tuple[float, float]]
+    """With its best settings, and with its defaults."""
     bare: float | None = None
     """The network alone."""
     remarks: dict[str, float] = field(default_factory=dict)
+
+    def less(self, smaller: "Row") -> "Row":
+        """What the added input costs, without what every run costs."""
+        ours, *peers = np.subtract([self.ours, *self.peers], [smaller.ours, *smaller.peers]).tolist()
+        return Row(self.work, "the difference", self.peer, ours, peers, self.bare and self.bare - smaller.bare)
 
 
 def seconds(call: Callable[[], object]) -> float:
@@ -58,7 +65,9 @@ def imports() -> float:
 
 @contextmanager
 def home(folder: Path) -> Iterator[None]:
+    """Its MLflow database exists, as it does after a user's first run."""
     with patch.dict(os.environ, {"CYTORAY_HOME": str(folder)}):
+        cytoray.models()
         yield
 
 
@@ -77,7 +86,6 @@ def both(name: str, *arguments: object, **options: Any) -> tuple[float, float]:
 
 
 def peer(module: str, function: str, **specification: Any) -> list[tuple[float, float]]:
-    """With its best settings, and with its defaults."""
     times = []
     for settings in ("best", "defaults"):
         with tempfile.TemporaryDirectory() as out:
