@@ -150,10 +150,9 @@ def test_after_every_kind_of_failure_the_result_is_that_of_the_undisturbed_job(u
     time.sleep(60)
     lab.start("s3", "mlflow")
     output = job.communicate(timeout=600)[0]
-    print(output)
     step = int(re.search(r"checkpoint-(\d+)", older)[1])
     assert re.search(rf"Carrying on with \w+ from step {step}\n", output), output
-    if job.returncode:  # A stage ended during the outage, and could not be stored.
+    if job.returncode:  # It needed the storage for more than a checkpoint.
         assert re.search(r"Error: .*s3://", output) and "Traceback" not in output, output
         finished(user.submit("pgcc", "rough", "--workers=2"))
 
