@@ -15,7 +15,7 @@ RUN python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))
         > dependencies.txt \
     && pip install --no-cache-dir --requirement dependencies.txt --requirement requirements.txt
 
-COPY README.md infra/mlflow-auth.ini ./
+COPY README.md LICENSE infra/mlflow-auth.ini ./
 COPY platform platform
 COPY search_spaces search_spaces
 RUN chmod -R a+rX . && pip install --no-cache-dir --no-deps . && useradd --create-home --uid 1000 cytoray
