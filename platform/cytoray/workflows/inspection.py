@@ -17,6 +17,7 @@ from cytoray.errors import UserError
 from cytoray.reports.contact_sheet import draw_contact_sheet
 from cytoray.slides.files import is_picture, open_slide
 from cytoray.workflows.output import output_folder
+from cytoray.workflows.progress import Display
 
 CONTACT_SHEET = "contact_sheet.jpg"
 
@@ -30,13 +31,16 @@ def inspect(
     hierarchy: str | None = None,
     group_by: str | None = None,
     mpp: float | None = None,
+    quiet: bool = False,
 ) -> dict[str, Any]:
     """Counts of `images`, `objects` and `classes`, with `problems` that would stop training and `notes` on repairs.
 
     The counts are of what the annotations list, so a file without its images is enough for them. `splits` are those
     that training would use. One slide or image also gives `width`, `height` and `mpp`. `out` gets a contact sheet.
     """
-    dataset = survey(str(path), Reading(format, hierarchy, group_by, mpp))
+    with Display(quiet) as display:
+        display.doing("Reading the data")
+        dataset = survey(str(path), Reading(format, hierarchy, group_by, mpp))
     pictures = {sample.picture: sample for sample in dataset.samples}.values()
     found = dataset.describe()
     classes = dataset.listed or found["labels"]
