@@ -44,7 +44,7 @@ def test_the_paper_recipe_has_the_papers_constants():
 @pytest.mark.parametrize("name", PGCC.recipes)
 def test_a_written_recipe_reads_back(name, tmp_path):
     (tmp_path / "recipe.yaml").write_bytes(recipe_file(PGCC.recipes[name]))
-    assert choose_recipe(PGCC, str(tmp_path / "recipe.yaml"), {}, lambda: False)[1] == PGCC.recipes[name]
+    assert choose_recipe(PGCC, str(tmp_path / "recipe.yaml"), {}, lambda: False) == (tmp_path.name, PGCC.recipes[name])
 
 
 def test_the_default_recipe_follows_the_hardware():

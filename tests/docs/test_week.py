@@ -104,15 +104,19 @@ def test_the_week_runs_as_it_is_written(wheel, tmp_path):
         return done.stdout
 
     assert run("python -c 'import cytoray; print(cytoray.__file__)'").startswith(str(tmp_path / "venv"))
+    printed = {}
     for line in shell_lines(PAGE):
         if "reviewed.csv" in line:
             review(folder)
-        printed = run(line)
+        printed[line.split()[1]] = run(line)
 
     def metrics(out):
         return json.loads((folder / out / "metrics.json").read_text())
 
-    assert re.findall(r"^models:/(\S+)", printed, re.MULTILINE) == ["dasimclr/1", "pgcc/3", "pgcc/2", "pgcc/1"]
+    listed = re.findall(r"^models:/(\S+)", printed["models"], re.MULTILINE)
+    assert listed == ["dasimclr/1", "pgcc/3", "pgcc/2", "pgcc/1"]
+    assert "models:/pgcc/2, site=" in printed["evaluate"]
+    assert "is inadequate: About" in printed["screen"]
     for file in re.findall(r"`(\w+/[\w.]+)`", PAGE.read_text()):
         assert (folder / file).stat().st_size
     assert metrics("tuned/winner")["stages"][0]["key"] == metrics("trained")["stages"][0]["key"]

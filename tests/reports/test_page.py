@@ -28,3 +28,12 @@ def test_a_kind_without_illustrations_gets_its_figures_and_curves():
     files = report_files("Title", metrics, "test", object(), [Progress("only", 2, 2, {"loss": 1})])
     assert list(files) == ["report.html", "figures/loss.png"]
     assert all(text in files["report.html"].decode() for text in ("12 images in 3 groups", "0.750 (0.500–0.900)"))
+
+
+def test_a_second_model_gets_a_column():
+    first, second = ({"images": 12, "groups": 3, "auc": auc, "intervals": {"auc": [0.5, 0.9]}} for auc in (0.75, 0.625))
+    metrics = {"model": "models:/a/2", "threshold": 0.5, "synthetic": False, "data": {}, "test": first}
+    metrics["against"] = {"model": "models:/a/1", "test": second}
+    page = report_files("Title", metrics, "test", object())["report.html"].decode()
+    assert "<th>models:/a/1<br>" in page
+    assert "<td>0.750 (0.500–0.900)</td><td>0.625 (0.500–0.900)</td>" in page

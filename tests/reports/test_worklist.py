@@ -188,3 +188,9 @@ def test_a_long_screening_loads_one_slide_and_has_its_own_decisions(page, screen
         expect(page.locator(".warning:visible")).to_have_count(0)
     finally:
         write(folder, original)
+
+
+def test_the_buttons_fit_a_small_laptop(page):
+    page.set_viewport_size({"width": 1000, "height": 700})
+    button = page.locator("#undo").bounding_box()
+    assert button["x"] + button["width"] <= 1000

@@ -61,7 +61,8 @@ def show_evaluation(result: "EvaluationResult") -> None:
     for scored in filter(None, (metrics if "test" in metrics else None, metrics.get("against"))):
         _print(result_lines(scored["model"], scored["test"], metrics["synthetic"]))
     for value, part in metrics.get("by", {}).get("values", {}).items():
-        _print(result_lines(f"{metrics['by']['column']}={value}", part, metrics["synthetic"]))
+        whose = f"{metrics['model']}, " * ("against" in metrics)
+        _print(result_lines(f"{whose}{metrics['by']['column']}={value}", part, metrics["synthetic"]))
     if result.out:
         print(f"Report: {result.out}/report.html")
 
@@ -114,6 +115,8 @@ def show_screening(result: "ScreeningResult") -> None:
         f"{count:,} {status}" for status, count in Counter(each.status for each in result.slides).items()
     )
     _print(_notes(result.notes), _table([header, *rows]))
+    if sparse := next((slide for slide in result.slides if slide.status == "inadequate"), None):
+        print(f"{sparse.slide} is inadequate: {sparse.problem} The worklist has each slide's reason.")
     print(f"Slides:   {counts}" + f" ({result.reused:,} done already)" * bool(result.reused))
     _print([f"Worklist: {result.out}/worklist.csv", f"Page:     {result.out}/index.html"])
 

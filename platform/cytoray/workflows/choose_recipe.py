@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from collections.abc import Callable, Mapping
 from pathlib import PurePosixPath
 from typing import Any
@@ -26,7 +27,9 @@ def choose_recipe(
         changes = parse_yaml(storage.read_text(asked), asked) or {}
         if not isinstance(changes, dict):
             raise UserError(f"{asked} must hold settings as `name: value` lines.")
-        name, base = PurePosixPath(asked).stem, changes.pop("base", None)
+        file, base = PurePosixPath(asked), changes.pop("base", None)
+        # Every job writes a recipe.yaml, so its folder says more, unless that is a URI's login and host.
+        name = file.parent.name if file.stem == "recipe" and re.fullmatch(r"[\w-]+", file.parent.name) else file.stem
     base = str(base or ("large" if has_gpus() else "quick"))
     if base not in method.recipes:
         raise UserError(f"There is no recipe {base}. {suggest(base, method.recipes)} A recipe file ends in .yaml.")
