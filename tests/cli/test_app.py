@@ -45,7 +45,7 @@ def test_a_mistake_gets_one_message_before_ray_starts(options, message, data, ca
 
 def test_a_declared_class_without_examples_is_named_before_ray_starts(tmp_path, capsys, monkeypatch):
     write_coco(tmp_path, [["LSIL"]] * 10, classes=["LSIL", "SCC"])
-    monkeypatch.setattr(ray, "init", lambda *_, **__: sys.exit())
+    monkeypatch.setattr("cytoray.tracking.server.connect", sys.exit)  # Comes before Ray, and before any training.
     _, _, err = run(["pgcc", "--data", tmp_path, "--set", "backbone.weights=random"], capsys)
     assert err.count("No examples of SCC") == 1
 
