@@ -19,16 +19,7 @@ from cytoray.reports.wording import cases, metric_name, with_interval
 from cytoray.training.feed import Feed
 from cytoray.training.hardware import local_device, tune_process
 
-SHORT_PAPER = "paper cells.size=96 contrast.epochs=0 contrast.steps=60 contrast.batch_size=32"
-RUNS = [
-    *(f"{data} lcc best" for data in ("sipakmed", "herlev", "cric")),
-    *(f"sipakmed lcc quick correction.method={method}" for method in ("posterior", "none", "clusters")),
-    *(
-        f"sipakmed lcc {SHORT_PAPER} {change}"
-        for change in ("", "correction.method=none", "loss.name=ce", "loss.name=sgl")
-    ),
-    *(f"sipakmed ets quick sequence={count}" for count in (5, 1)),
-]
+RUNS = [f"{data} lcc best" for data in ("sipakmed", "herlev", "cric")]
 METRICS = ("accuracy", "balanced_accuracy", "binary_accuracy", "sensitivity", "specificity", "calibration_error")
 
 

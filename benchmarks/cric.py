@@ -32,11 +32,10 @@ RUNS = {
     "quick": ["--recipe=quick"],
     "best-H": ["--recipe=best"],
     "peer": None,
-    "best-A": ["--recipe=best", "--set=cbcd=false", "--set=cellsgd=false", "--set=ccfs=false"],
     "quick-joint": ["--recipe=quick", "--set=joint=true"],
 }
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"}
-PAIRS = [("quick", "peer"), ("best-H", "peer"), ("best-A", "peer"), ("best-H", "best-A"), ("quick-joint", "quick")]
+PAIRS = [("quick", "peer"), ("best-H", "peer"), ("quick-joint", "quick")]
 
 
 class Result(NamedTuple):

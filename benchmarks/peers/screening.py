@@ -28,7 +28,7 @@ class Windows(Dataset):
 
 
 def screen(job: Job) -> None:
-    model = TrainedModel(job.model)
+    model = TrainedModel.read(job.model)
     tiling = model.tiling(job.mpp)
     with openslide.OpenSlide(job.slide) as slide:
         corners = [(round(x / tiling.scale), round(y / tiling.scale)) for x, y in tiling.origins(slide.dimensions)]

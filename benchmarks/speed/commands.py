@@ -48,7 +48,7 @@ def screen(inputs: Inputs, scale: int) -> Iterator[Row]:
             slide = inputs.slide(side)
             ours = timing.both("screen", model, slide)
             peers = timing.peer("screening", "screen", slide=slide, model=stored, mpp=MPP)
-            yield Row("`screen`", f"{side:,} px", "OpenSlide", ours, peers, _scoring(TrainedModel(stored), slide))
+            yield Row("`screen`", f"{side:,} px", "OpenSlide", ours, peers, _scoring(TrainedModel.read(stored), slide))
 
 
 def inspect(inputs: Inputs, scale: int) -> Iterator[Row]:

@@ -122,7 +122,7 @@ def train_and_predict(case: Case, inputs: Inputs, scale: int) -> Iterator[Row]:
             yield row
         with timing.home(folder / "call"):
             stored = registry.fetch(model, f"{scratch}/model")
-            pace = _pace(TrainedModel(stored), data)
+            pace = _pace(TrainedModel.read(stored), data)
             for times in (1, 10):
                 images = inputs.repeated(data, count := case.images * times * scale)
                 records = [{"file": file} for file in sorted(images.iterdir())]

@@ -9,6 +9,8 @@ from cytoray.version import VERSION
 
 if TYPE_CHECKING:
     from cytoray.tracking.registry import ModelVersion as ModelVersion
+    from cytoray.workflows.ablation import AblationResult as AblationResult
+    from cytoray.workflows.ablation import ablate as ablate
     from cytoray.workflows.checks import Check as Check
     from cytoray.workflows.comparison import compare as compare
     from cytoray.workflows.diagnosis import doctor as doctor
@@ -46,6 +48,8 @@ _MODULES = {
     "TrainingResult": "workflows.publishing",
     "tune": "workflows.tuning",
     "TuningResult": "workflows.winner",
+    "ablate": "workflows.ablation",
+    "AblationResult": "workflows.ablation",
     "predict": "workflows.prediction",
     "PredictionResult": "workflows.prediction",
     "screen": "workflows.screening",

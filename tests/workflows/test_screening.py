@@ -151,6 +151,7 @@ def test_a_detector_starts_from_an_encoder_of_slides_and_is_not_tested_on_what_t
     settings = TINY | {"backbone.weights": "models:/encoder@champion"}
     child = cytoray.train("pgcc", lab, recipe="quick", settings=settings, name="child")
     assert server.connect().get_run(child.metrics["run"]).data.tags["encoder"] == parent.model
+    assert "(#/models/encoder/versions/1)" in server.connect().get_model_version("child", "1").description
     assert any("the starting encoder was trained on them" in note for note in child.metrics["notes"])
     seen, card = set(cytoray.load(parent.model).card.trained_on), cytoray.load(child.model).card
     assert seen <= set(card.trained_on)

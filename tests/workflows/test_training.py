@@ -1,10 +1,15 @@
 """The whole job, with real Ray, MLflow and storage, and then each use of the model that it registers."""
 
+import base64
 import csv
+import dataclasses
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
+import urllib.request
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +17,12 @@ import pytest
 from PIL import Image
 
 import cytoray
+from browsing import free_port, mlflow_page, serving
 from cytoray.data.dataset import open_dataset
 from cytoray.data.splits import assign_splits
 from cytoray.evaluation.detection import Evaluation
 from cytoray.evaluation.matching import LabelledBoxes, overlaps
+from cytoray.reports.model_card import LONGEST, Links, model_card
 from cytoray.tracking import server
 from cytoray.workflows.champion import challenge
 from helpers import SHARED, TINY, needs_shared
@@ -90,6 +97,65 @@ def test_a_fresh_process_without_ray_predicts_what_the_trained_model_did(trained
     assert again == pytest.approx({name: trained.metrics["test"][name] for name in again}, abs=2e-3)
     flagged = sum(row["flagged"] for row in json.loads(printed))
     assert flagged == trained.metrics["test"]["tp"] + trained.metrics["test"]["fp"]
+
+
+def test_mlflow_serves_the_model_for_an_image(trained, dataset):
+    image, port = Path(dataset.part("test")[0].uri), free_port()
+    command = [sys.executable, "-m", "mlflow", "models", "serve", "-m", MODEL, "--env-manager=local", f"--port={port}"]
+    variables = {"MLFLOW_TRACKING_URI": server.tracking_uri()}
+    variables["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    body = {"inputs": {"image": [base64.b64encode(image.read_bytes()).decode()]}, "params": {"mpp": 0.5}}
+    with serving(command, os.environ | variables, port) as address:
+        sent = urllib.request.Request(
+            f"{address}/invocations", json.dumps(body).encode(), {"Content-Type": "application/json"}
+        )
+        with urllib.request.urlopen(sent) as answer:
+            served = json.load(answer)["predictions"]
+    model = cytoray.load(MODEL)
+    rows = model.rows(next(model.score([Image.open(image)])))
+    assert served[0]["label"] == rows[0].label
+    assert [row["score"] for row in served[:5]] == pytest.approx([row.score for row in rows[:5]], abs=1e-3)
+
+
+def test_a_card_stays_within_what_mlflow_stores(trained):
+    card = model_card(cytoray.load(MODEL).card, trained.metrics, Links("#", "#", None), ["<" * 900] * 40)
+    assert len(card) <= LONGEST
+    assert "### Limits" in card
+    assert card.endswith("The report has the rest.")
+
+
+def test_in_a_browser_the_card_leads_to_the_run_its_data_curves_and_pictures(trained, smears):
+    client = server.connect()
+    written = client.get_model_version("pgcc-synthetic", "1").description
+    markup = "<img src=x> *a* [b](c) `d` | www.e.f :smile:"
+    other = model_card(
+        dataclasses.replace(cytoray.load(MODEL).card, classes=(markup,)), trained.metrics, Links("#", "#", None), []
+    )
+    with mlflow_page() as (page, expect):
+        client.update_registered_model("pgcc-synthetic", other)
+        page.goto("/#/models/pgcc-synthetic")
+        expect(page.get_by_text(f"Classes: {markup}.")).to_be_attached()
+
+        page.goto("/#/models/pgcc-synthetic/versions/1")
+        expect(page.get_by_role("heading", name="Version 1")).to_be_visible()
+        expect(page.get_by_role("row", name="AP50, any class")).to_contain_text(
+            f"{trained.metrics['test']['ap50_any']:.3f} ("
+        )
+        expect(page.get_by_text("SYNTHETIC DATA")).to_be_visible()
+        expect(page.get_by_text("Inputs (1)")).to_be_visible()
+        run = page.get_by_role("link", name=str(smears)).get_attribute("href")
+        report = page.get_by_role("link", name="report", exact=True).get_attribute("href")
+        assert f"[run]({run})" in written
+
+        page.goto(f"/{run}")
+        expect(page.get_by_text("quick on synthetic").first).to_be_visible()
+        expect(page.get_by_text(re.compile(r"synthetic \(\w+\)")).first).to_be_visible()
+        page.get_by_role("tab", name="Model metrics").click()
+        expect(page.locator(".js-plotly-plot .scatterlayer .js-line").first).to_be_attached()
+        page.goto(f"/{report}")
+        expect(page.frame_locator("iframe").first.get_by_role("img").first).to_be_visible()
+        page.goto(f"/{report.replace('report.html', 'figures/detections-1.jpg')}")
+        expect(page.locator("img[src^='blob:']").first).to_be_visible()
 
 
 def test_evaluate_leaves_out_what_the_model_has_seen(trained, smears, tmp_path):

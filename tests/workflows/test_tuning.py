@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import ray
 import yaml
 
 import cytoray
+from browsing import mlflow_page
 from cytoray.methods import get_method
 from cytoray.recipes import plain_settings
 from cytoray.tracking import server
@@ -120,6 +122,21 @@ def test_after_a_kill_there_is_one_parent_run_and_one_closed_child_per_trial(kil
         assert ("test_ap" in run.data.metrics) == (trial is finished.winner)
         steps = [point.step for point in server.connect().get_metric_history(run.info.run_id, "fusion/loss")]
         assert sorted(steps) == [10, 20, 30, 40][: 4 if trial.state == "finished" else 2]
+
+
+def test_in_a_browser_the_experiment_opens_on_its_runs_with_the_trials_under_their_campaign(finished):
+    parent = runs_of(NAME)[0]
+    with mlflow_page() as (page, expect):
+        page.goto(f"/#/experiments/{parent.info.experiment_id}")
+        campaign = page.get_by_role("link", name="space on synthetic")
+        trials = page.get_by_role("link", name=re.compile(r"^trial \d+"))
+        expect(campaign).to_be_visible()
+        expect(trials).to_have_count(0)
+        page.get_by_role("row").filter(has=campaign).get_by_role("button").first.click()
+        expect(trials).to_have_count(TRIALS + 1)
+        campaign.click()
+        model = page.get_by_role("link", name="its model")
+        expect(model).to_have_attribute("href", f"#/models/{NAME}/versions/1")
 
 
 def test_concurrent_trials_train_phase_one_once(finished):

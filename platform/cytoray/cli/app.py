@@ -9,6 +9,30 @@ import typer
 
 import cytoray
 from cytoray.cli import operations, results
+from cytoray.cli.options import (
+    Add,
+    AsJson,
+    Data,
+    FixLeaks,
+    Format,
+    GroupBy,
+    Hierarchy,
+    HoldOut,
+    Labels,
+    Masks,
+    MinCells,
+    Model,
+    Name,
+    Out,
+    Recipe,
+    Scale,
+    Seed,
+    Settings,
+    Slides,
+    Storage,
+    Workers,
+    option,
+)
 from cytoray.errors import Outage, UserError, some
 from cytoray.methods import METHODS
 from cytoray.recipes import parse_settings
@@ -21,31 +45,6 @@ app = typer.Typer(help="Train, tune and run cervical cytology models on Ray.", n
 registry = typer.Typer(**_STYLE)
 
 
-def _option(metavar: str, text: str, *names: str) -> typer.models.OptionInfo:
-    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
-
-
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="An MLflow URI, such as models:/pgcc@champion.")]
-Hierarchy = Annotated[str | None, _option("NAME|FILE", "bethesda, herlev, sipakmed, or a table of your classes.")]
-GroupBy = Annotated[str | None, _option("REGEX", "Finds the patient or slide in an image's path.")]
-Scale = Annotated[float | None, _option("NUMBER", "The µm per pixel of images that state none.")]
-Data = Annotated[str | None, _option("URI", "Annotated images or slides, or a tile store. Default: synthetic smears.")]
-Format = Annotated[str | None, _option("NAME", "Of the annotations, such as coco or qupath. Default: recognised.")]
-HoldOut = Annotated[str | None, _option("COLUMN=VALUE", "Test on these rows of the manifest, such as site=north.")]
-FixLeaks = Annotated[bool, typer.Option("--fix-leaks", help="Move what is in two of your splits to the earlier one.")]
-Labels = Annotated[str | None, _option("FILE", "For classifiers: a corrected review.csv.")]
-Add = Annotated[list[str] | None, _option("FILE", "More cells to train on, such as a reviewed.csv. Repeatable.")]
-Masks = Annotated[str | None, _option("URI", "For slide-profile: images whose nuclei are outlined, or synthetic.")]
-Slides = Annotated[str | None, _option("URI", "Slides with diagnoses, to fit the grades to.")]
-MinCells = Annotated[int | None, _option("N", "Squamous cells in an adequate slide. Default: Bethesda's 5,000.")]
-Settings = Annotated[list[str] | None, _option("KEY=VALUE", "Change a setting. Repeatable.", "--set")]
-Seed = Annotated[int, _option("N", "Of training. The split does not depend on it.")]
-Name = Annotated[str | None, _option("MODEL_NAME", "In the registry. Default: the method's.")]
-Out = Annotated[str | None, _option("DIR", "For the report. Default: under runs/ in the storage.")]
-Storage = Annotated[str | None, _option("URI", "For splits, tiles, stages and studies. Default: CYTORAY_HOME.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-
-
 def _loaded(workflow: str) -> Callable[..., Any]:
     with Display() as display:
         display.doing("Loading PyTorch, Ray and MLflow")
@@ -55,12 +54,9 @@ def _loaded(workflow: str) -> Callable[..., Any]:
 def _training_command(method: str) -> Callable[..., None]:
     def command(
         data: Data = None,
-        recipe: Annotated[
-            str | None,
-            _option("NAME|FILE", "quick, best, large, paper or a YAML file. Default: large with GPUs, else quick."),
-        ] = None,
+        recipe: Recipe = None,
         settings: Settings = None,
-        workers: Annotated[int | None, _option("N", "Default: one per GPU, else one per node or eight cores.")] = None,
+        workers: Workers = None,
         seed: Seed = 0,
         name: Name = None,
         out: Out = None,
@@ -75,7 +71,7 @@ def _training_command(method: str) -> Callable[..., None]:
         add: Add = None,
         masks: Masks = None,
         slides: Slides = None,
-        folds: Annotated[int | None, _option("K", "For classifiers: also cross-validate, by group.")] = None,
+        folds: Annotated[int | None, option("K", "For classifiers: also cross-validate, by group.")] = None,
     ) -> None:
         changes = parse_settings(settings or [])
         results.show_training(
@@ -98,13 +94,13 @@ for _method, _summary in METHODS.items():
 def tune(
     space: Annotated[str, typer.Argument(metavar="SPACE", help="A YAML file, or a shipped one like pgcc_thresholds.")],
     data: Data = None,
-    trials: Annotated[int | None, _option("N", "In all, earlier runs included. Default: the space's budget.")] = None,
-    time: Annotated[str | None, _option("8h", "After which no trial is added. Default: the space's budget.")] = None,
-    recipe: Annotated[str | None, _option("NAME|FILE", "The base recipe. Default: the space's.")] = None,
+    trials: Annotated[int | None, option("N", "In all, earlier runs included. Default: the space's budget.")] = None,
+    time: Annotated[str | None, option("8h", "After which no trial is added. Default: the space's budget.")] = None,
+    recipe: Annotated[str | None, option("NAME|FILE", "The base recipe. Default: the space's.")] = None,
     settings: Settings = None,
-    concurrent: Annotated[int | None, _option("N", "Trials at a time. Default: as many as fit.")] = None,
-    workers: Annotated[int, _option("N", "Of each trial. Default: 1.")] = 1,
-    gpus: Annotated[float | None, _option("SHARE", "Of a GPU for each worker, such as 0.25; 0 for none.")] = None,
+    concurrent: Annotated[int | None, option("N", "Trials at a time. Default: as many as fit.")] = None,
+    workers: Annotated[int, option("N", "Of each trial. Default: 1.")] = 1,
+    gpus: Annotated[float | None, option("SHARE", "Of a GPU for each worker, such as 0.25; 0 for none.")] = None,
     reuse: Annotated[bool, typer.Option(help="Share stages and frozen features between trials.")] = True,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Run the failed trials again.")] = False,
     seed: Seed = 0,
@@ -135,10 +131,43 @@ def tune(
 
 
 @app.command()
+def ablate(
+    method: Annotated[str, typer.Argument(metavar="METHOD", help=f"One of {', '.join(METHODS)}.")],
+    data: Data = None,
+    recipe: Recipe = None,
+    settings: Settings = None,
+    row: Annotated[list[str] | None, option("NAME", "Only this, beside the full method. Repeatable.")] = None,
+    workers: Workers = None,
+    seed: Seed = 0,
+    name: Annotated[str | None, option("NAME", "Of the MLflow experiment. Default: the method's.")] = None,
+    out: Out = None,
+    storage: Storage = None,
+    format: Format = None,
+    hierarchy: Hierarchy = None,
+    group_by: GroupBy = None,
+    mpp: Scale = None,
+    hold_out: HoldOut = None,
+    fix_leaks: FixLeaks = False,
+    labels: Labels = None,
+    add: Add = None,
+    masks: Masks = None,
+) -> None:
+    """Run the rows of a paper's ablation table. It registers nothing, and the same command carries on."""
+    changes = parse_settings(settings or [])
+    results.show_ablation(
+        _loaded("ablate")(
+            method, data, recipe=recipe, settings=changes, rows=row or (), workers=workers, seed=seed, name=name,
+            out=out, storage=storage, format=format, hierarchy=hierarchy, group_by=group_by, mpp=mpp,
+            hold_out=hold_out, fix_leaks=fix_leaks, labels=labels, add=add or (), masks=masks,
+        )
+    )  # fmt: skip
+
+
+@app.command()
 def predict(
     model: Model,
     source: Annotated[str, typer.Argument(metavar="INPUT", help="An image, or a folder tree of them.")],
-    out: Annotated[str, _option("DIR", "For predictions.csv and images.csv.")],
+    out: Annotated[str, option("DIR", "For predictions.csv and images.csv.")],
     mpp: Scale = None,
 ) -> None:
     """Run a registered model over images."""
@@ -152,10 +181,10 @@ def predict(
 def screen(
     model: Model,
     slides: Annotated[str, typer.Argument(metavar="SLIDES", help="A slide, a folder tree of them, or a manifest.")],
-    out: Annotated[str, _option("DIR", "For the worklist, the findings and the review page.")],
+    out: Annotated[str, option("DIR", "For the worklist, the findings and the review page.")],
     mpp: Scale = None,
     min_cells: MinCells = None,
-    workers: Annotated[int | None, _option("N", "Default: one per GPU, else one per core.")] = None,
+    workers: Annotated[int | None, option("N", "Default: one per GPU, else one per core.")] = None,
 ) -> None:
     """Screen whole slides, and rank them. The same command carries on where it stopped."""
     run = _loaded("screen")
@@ -167,7 +196,7 @@ def screen(
 
 
 @app.command()
-def export(model: Model, out: Annotated[str, _option("DIR", "For the .onnx files and model.json.")]) -> None:
+def export(model: Model, out: Annotated[str, option("DIR", "For the .onnx files and model.json.")]) -> None:
     """Write a registered model as ONNX, and check that its outputs match."""
     result = cytoray.export(model, out)
     print(f"ONNX Runtime and PyTorch differ by at most {result.largest_difference:.1e}.")
@@ -180,10 +209,10 @@ def evaluate(
     path: Annotated[
         str | None, typer.Argument(metavar="[DATA]", help="Annotated images or slides, or a tile store.")
     ] = None,
-    data: Annotated[str | None, _option("URI", "The same as DATA, as training names it.")] = None,
-    out: Annotated[str | None, _option("DIR", "For metrics.json and report.html.")] = None,
-    against: Annotated[str | None, _option("MODEL", "A second model, to compare by McNemar's test.")] = None,
-    by: Annotated[str | None, _option("COLUMN", "Of the manifest, to break the results down by.")] = None,
+    data: Annotated[str | None, option("URI", "The same as DATA, as training names it.")] = None,
+    out: Annotated[str | None, option("DIR", "For metrics.json and report.html.")] = None,
+    against: Annotated[str | None, option("MODEL", "A second model, to compare by McNemar's test.")] = None,
+    by: Annotated[str | None, option("COLUMN", "Of the manifest, to break the results down by.")] = None,
     by_slide: Annotated[bool, typer.Option("--by-slide", help="Judge the slides' grades, and not the cells.")] = False,
     min_cells: MinCells = None,
     labels: Labels = None,
@@ -225,10 +254,8 @@ def compare(
 @app.command()
 def review(
     data: Annotated[str, typer.Argument(metavar="DATA", help="Labelled cells.")],
-    out: Annotated[str, _option("DIR", "For review.html, review.csv and cells.csv.")],
-    recipe: Annotated[
-        str | None, _option("NAME|FILE", "LCC-Net's, of which the backbone and correction count.")
-    ] = None,
+    out: Annotated[str, option("DIR", "For review.html, review.csv and cells.csv.")],
+    recipe: Annotated[str | None, option("NAME|FILE", "LCC-Net's, of which the backbone and correction count.")] = None,
     settings: Settings = None,
     labels: Labels = None,
     format: Format = None,
@@ -250,9 +277,9 @@ def prepare(
     source: Annotated[
         str, typer.Argument(metavar="SOURCE", help="A folder of slides or images, a manifest, or a slide.")
     ],
-    out: Annotated[str, _option("URI", "The tile store. One that exists is added to.")],
+    out: Annotated[str, option("URI", "The tile store. One that exists is added to.")],
     tile_mpp: Annotated[
-        float | None, _option("NUMBER", "The tiles' µm per pixel. Default: the coarsest slide's.")
+        float | None, option("NUMBER", "The tiles' µm per pixel. Default: the coarsest slide's.")
     ] = None,
     format: Format = None,
     hierarchy: Hierarchy = None,
@@ -275,8 +302,8 @@ def prepare(
 @app.command()
 def inspect(
     path: Annotated[str, typer.Argument(metavar="PATH", help="A folder, an annotation file, a manifest or a slide.")],
-    out: Annotated[str | None, _option("DIR", "For a contact sheet with the labels drawn.")] = None,
-    storage: Annotated[str | None, _option("URI", "Where training keeps its splits. Default: CYTORAY_HOME.")] = None,
+    out: Annotated[str | None, option("DIR", "For a contact sheet with the labels drawn.")] = None,
+    storage: Annotated[str | None, option("URI", "Where training keeps its splits. Default: CYTORAY_HOME.")] = None,
     format: Format = None,
     hierarchy: Hierarchy = None,
     group_by: GroupBy = None,

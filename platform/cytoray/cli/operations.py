@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cytoray.cli.options import AsJson, Settings
 from cytoray.errors import UserError
 from cytoray.recipes import parse_settings
 
@@ -14,8 +15,6 @@ if TYPE_CHECKING:
     from cytoray.workflows.pruning import Stored
 
 Storage = Annotated[str | None, typer.Option(metavar="URI", help="As jobs are given it. Default: CYTORAY_HOME.")]
-Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def register(app: typer.Typer) -> None:
@@ -97,7 +96,10 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535, metavar="N")] = 5000)
     if server.is_served():
         print(f"MLflow is at {server.shown_uri()}")
         return
-    print(f"MLflow is starting at http://127.0.0.1:{port}. Ctrl-C stops it.", flush=True)
+    print(
+        f"MLflow is starting at http://127.0.0.1:{port}/#/experiments?{server.TRAINING_VIEW} (Ctrl-C stops it)",
+        flush=True,
+    )
     raise typer.Exit(server.serve_ui(port))
 
 

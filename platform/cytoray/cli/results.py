@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from cytoray.errors import some
+from cytoray.reports import ablation
 from cytoray.reports.wording import (
     SYNTHETIC,
     difference,
@@ -21,6 +22,7 @@ from cytoray.reports.wording import (
 
 if TYPE_CHECKING:
     from cytoray import (
+        AblationResult,
         EvaluationResult,
         ModelVersion,
         PredictionResult,
@@ -51,6 +53,13 @@ def show_tuning(result: "TuningResult") -> None:
     _print([f"Verdict:  {result.verdict}", f"Model:    {result.model}. {summary['champion']}"])
     _print([f"Recipe:   {result.recipe}", f"Report:   {result.out}/report.html"])
     print(f"Registry: {result.registry} (browse it with: cytoray ui)")
+
+
+def show_ablation(result: "AblationResult") -> None:
+    summary = result.summary
+    _print(_notes(summary["notes"]), ablation.heading(summary), _table(ablation.figures(summary)), [""])
+    _print(_table(ablation.settings(summary)), [f"Table: {result.out}/ablation.md"])
+    print(f"Runs:  {result.registry} (browse them with: cytoray ui)")
 
 
 def show_evaluation(result: "EvaluationResult") -> None:

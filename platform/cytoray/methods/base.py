@@ -110,6 +110,8 @@ class Method:
     """Of the training cells, from the network, the stages and the data."""
     segments: bool = False
     """Whether it has a use for `--masks`."""
+    ablations: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """By row, the settings of `cytoray ablate`. The first makes the full method, which each other one changes."""
 
     @property
     def objectives(self) -> Mapping[str, Objective]:

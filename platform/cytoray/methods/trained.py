@@ -53,12 +53,18 @@ class Card:
 
 
 class TrainedModel:
-    """Reads a folder that holds a card and its weights. Nothing in the folder is run or unpickled."""
-
-    def __init__(self, folder: str) -> None:
-        self.card = Card.read(folder)
+    def __init__(self, card: Card, weights: bytes) -> None:
+        self.card, self._weights = card, weights
         self.kind = get_method(self.card.method).kind.of(self.card.network)
-        self._weights = storage.read_bytes(f"{folder}/{WEIGHTS}")
+
+    @classmethod
+    def read(cls, folder: str) -> "TrainedModel":
+        """Nothing in the folder is run or unpickled."""
+        return cls(Card.read(folder), storage.read_bytes(f"{folder}/{WEIGHTS}"))
+
+    def write(self, folder: str) -> None:
+        self.card.write(folder)
+        storage.write_bytes(f"{folder}/{WEIGHTS}", self._weights)
 
     def __getstate__(self) -> dict[str, Any]:
         """Each worker that it is sent to builds the network on its own device."""

@@ -12,7 +12,7 @@ from cytoray.slides.images import decode, to_rgb
 
 class Model(PythonModel):
     def load_context(self, context: Any) -> None:
-        self.model = TrainedModel(context.artifacts["model"])
+        self.model = TrainedModel.read(context.artifacts["model"])
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """`image` holds the bytes of image files. In the result it is the position of the input's row."""

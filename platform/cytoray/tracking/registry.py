@@ -2,11 +2,10 @@
 
 import contextlib
 import re
-import shutil
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version as installed_version
@@ -54,9 +53,15 @@ def check_name(name: str) -> None:
 
 
 def register(
-    run: Run, name: str, folder: Path, columns: dict[str, type], description: str, tags: dict[str, str]
+    run: Run,
+    name: str,
+    write: Callable[[str], None],
+    columns: dict[str, type],
+    purpose: str,
+    description: str,
+    tags: dict[str, str],
 ) -> int:
-    """Stores the card and weights in `folder` with the code that reads them, and returns the new version.
+    """Stores what `write` puts in a folder with the code that reads them, and returns the new version.
 
     A run has one version, even if it was killed after registering and has been resumed.
     """
@@ -71,16 +76,17 @@ def register(
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         # MLflow asks for an example in order to check the signature, at the cost of loading the model again.
         warnings.filterwarnings("ignore", ".*An input example was not provided")
+        write(folder := f"{scratch}/model")
         logged = mlflow.pyfunc.log_model(
             name="model",
             python_model=str(Path(__file__).with_name("pyfunc_model.py")),
-            artifacts={"model": str(shutil.copytree(folder, Path(scratch, "model")))},
+            artifacts={"model": folder},
             code_paths=[str(Path(__file__).parents[1])],
             signature=signature,
             pip_requirements=[f"{p}=={installed_version(p).partition('+')[0]}" for p in _NEEDED_TO_PREDICT.split()],
         )
     try:
-        run.client.create_registered_model(name)
+        run.client.create_registered_model(name, description=purpose)
     except MlflowException as error:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
@@ -147,6 +153,12 @@ def pinned(uri: str) -> str:
     """With the version in place of an alias, which may move."""
     name, _, alias = uri.removeprefix("models:/").partition("@")
     return next((entry.uri for entry in versions(name) if alias in entry.aliases), uri) if alias else uri
+
+
+def link(uri: str) -> str | None:
+    """To a version's page, from any other of MLflow's."""
+    found = re.fullmatch(r"models:/([\w.\-]+)/(\d+)", uri)
+    return f"#/models/{found[1]}/versions/{found[2]}" if found else None
 
 
 def fetch(uri: str, scratch: str) -> str:

@@ -1,6 +1,7 @@
 """One MLflow run."""
 
 import contextlib
+import json
 import math
 import re
 import subprocess
@@ -13,9 +14,11 @@ from typing import Any
 
 import mlflow
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Dataset as StoredDataset
+from mlflow.entities import DatasetInput, InputTag, Metric, Param, RunTag
 
 from cytoray import storage
+from cytoray.data.samples import Dataset
 from cytoray.errors import without_credentials
 from cytoray.periodic import each_minute
 from cytoray.tracking import server
@@ -39,6 +42,19 @@ class Run:
 
     def log_metrics(self, values: Mapping[str, float | None], step: int = 0) -> None:
         self.client.log_batch(self.id, metrics=_metrics(values, step))
+
+    def describe(self, markdown: str) -> None:
+        self.log_tags({"mlflow.note.content": markdown})
+
+    def link(self, file: str = "") -> str:
+        """To its page or one of its files, from any other of MLflow's."""
+        page = f"#/experiments/{self.client.get_run(self.id).info.experiment_id}/runs/{self.id}"
+        return f"{page}{f'/artifacts/{file}' * bool(file)}?{server.TRAINING_VIEW}"
+
+    def log_data(self, dataset: Dataset) -> None:
+        """Where each set lies, its fingerprint and its counts. No image is copied."""
+        parts = {"training": dataset, "masks": dataset.masks, "grades": dataset.slides}
+        self.client.log_inputs(self.id, [_input(part, use) for use, part in parts.items() if part])
 
     def log_progress(self, history: Iterable[Progress]) -> None:
         metrics = [_metrics(entry.metrics, entry.step, f"{entry.stage}/") for entry in history]
@@ -86,10 +102,24 @@ def start_run(
                 raise
 
 
-def unfinished_run(client: MlflowClient, experiment: str, job: str) -> str | None:
-    """The last run of that job, unless it finished."""
+def last_run(client: MlflowClient, experiment: str, job: str) -> tuple[str | None, bool]:
+    """Of that job, and whether it finished."""
     runs = client.search_runs([server.experiment(client, experiment)], f"tags.`{JOB}` = '{job}'", max_results=1)
-    return runs[0].info.run_id if runs and runs[0].info.status != "FINISHED" else None
+    return (runs[0].info.run_id, runs[0].info.status == "FINISHED") if runs else (None, False)
+
+
+def unfinished_run(client: MlflowClient, experiment: str, job: str) -> str | None:
+    run, has_finished = last_run(client, experiment, job)
+    return None if has_finished else run
+
+
+def _input(dataset: Dataset, use: str) -> DatasetInput:
+    uri = without_credentials(dataset.uri)
+    name = "synthetic" if dataset.synthetic else uri.partition("?")[0].rpartition("/")[2]
+    source = uri.partition("://")[0] if "://" in uri else "local"
+    counts = json.dumps(dataset.describe() | {"uri": uri})
+    stored = StoredDataset(name or uri, dataset.fingerprint(), source, json.dumps({"uri": uri}), profile=counts)
+    return DatasetInput(stored, [InputTag("mlflow.data.context", use)])
 
 
 def _beat() -> dict[str, int]:

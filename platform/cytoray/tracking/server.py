@@ -16,6 +16,9 @@ from requests import RequestException
 from cytoray import storage
 from cytoray.errors import Explained, Outage, UserError, without_credentials
 
+TRAINING_VIEW = "workflowType=machine_learning"
+"""Without this query, or the experiment's kind, MLflow opens its pages for language models."""
+_KIND = {"mlflow.experimentKind": "custom_model_development"}
 # MLflow writes its tracking URI into the environment, where it would pass for the user's choice.
 _set_by_us: set[str] = set()
 
@@ -74,8 +77,11 @@ def experiment(client: MlflowClient, name: str) -> str:
         if found := client.get_experiment_by_name(name):
             if found.lifecycle_stage == "deleted":
                 client.restore_experiment(found.experiment_id)
+            for tag in _KIND.keys() - found.tags.keys():
+                client.set_experiment_tag(found.experiment_id, tag, _KIND[tag])
             return found.experiment_id
-        return client.create_experiment(name, None if is_served() else _artifacts())
+        note = {"mlflow.note.content": f"Training, tuning and ablations of the cytology model {name}."}
+        return client.create_experiment(name, None if is_served() else _artifacts(), _KIND | note)
 
 
 def server_command(port: int) -> tuple[list[str], dict[str, str]]:
@@ -85,6 +91,7 @@ def server_command(port: int) -> tuple[list[str], dict[str, str]]:
     command += [f"--default-artifact-root={_artifacts()}", "--no-serve-artifacts"]
     variables = {"MLFLOW_BACKEND_STORE_URI": tracking_uri(), "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     variables |= {"MLFLOW_MODEL_CATALOG_URI": ""}  # Or it would fetch a list of language models.
+    variables |= {"MLFLOW_ENABLE_AI_GATEWAY": "false"}
     return command, os.environ | variables
 
 

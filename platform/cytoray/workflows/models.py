@@ -25,4 +25,4 @@ def load(model: str) -> "TrainedModel":
         folder = registry.fetch(model, scratch)
         from cytoray.methods.trained import TrainedModel  # Listing models, or mistyping one, need not wait for torch.
 
-        return TrainedModel(folder)
+        return TrainedModel.read(folder)

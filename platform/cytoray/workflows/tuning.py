@@ -122,6 +122,7 @@ def tune(
         display.say(f"{method.title}, base recipe {study.header.recipe_name}; {slots} at a time, each on {team}")
         title = f"{searched.name} on {inputs.short_name(dataset)}"
         runs = stack.enter_context(campaign_runs(client, name, title, study, inputs.run_tags(base_job, dataset)))
+        runs.parent.log_data(dataset)
         runs.parent.log_parameters({"space": searched.name, "recipe": study.header.recipe_name, "seed": seed})
         runs.parent.log_parameters({"objective": ", ".join(objectives), "searched": ", ".join(searched.fields)})
 

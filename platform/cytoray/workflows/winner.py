@@ -10,9 +10,9 @@ from cytoray.errors import UserError, some
 from cytoray.evaluation.intervals import paired_differences
 from cytoray.methods import get_method
 from cytoray.methods.job import Trained
-from cytoray.reports import wording
+from cytoray.reports import markdown, wording
 from cytoray.reports.campaign import campaign_files
-from cytoray.tracking import server
+from cytoray.tracking import registry, server
 from cytoray.tracking.campaign import CampaignRuns
 from cytoray.tracking.runs import resume_run
 from cytoray.tuning.space import Space
@@ -105,6 +105,11 @@ class Ending:
         write_files(f"{self.folder}/winner", self.runs.run_of(winner).files())  # The folder may be a new one.
         parent.log_files(files)
         parent.log_tags({"model": summary["model"], "winner": winner.number, "verdict": summary["verdict"]})
+        report, model = parent.link("report.html"), registry.link(summary["model"])
+        parent.describe(
+            f"{markdown.text(summary['verdict'], 1000)}\n\n[Report]({report}), "
+            f"[trial {winner.number}]({self.runs.run_of(winner).link()}), which won, and [its model]({model})."
+        )
         parent.log_metrics({f"val_{key}": value for key, value in winner.metrics.items()}, len(self.study.trials))
         return TuningResult(
             summary["model"], summary["verdict"], winner, self.study.trials, summary, f"{self.folder}/recipe.yaml",

@@ -64,4 +64,10 @@ METHOD = Method(
     fit=model.fit,
     analyse=analyse,
     fixed=("lesions", "tiles.size", "tiles.mpp"),
+    ablations={  # Tables 2 and 3
+        "colour": {"pretrain": True, "contrast.shift": "colour"},
+        "rotation": {"contrast.shift": "rotation"},
+        "simclr": {"contrast.shift": "none"},
+        "no-pretraining": {"pretrain": False},
+    },
 )

@@ -116,4 +116,5 @@ METHOD = Method(
     load=network.load,
     fit=network.calibrate,
     fixed=("level",),
+    ablations={"full": {}, "no-ets": {"sequence": 1}},
 )

@@ -130,4 +130,11 @@ METHOD = Method(
     audit=audit,
     remarks=remarks,
     fixed=("level", "correction.typical"),
+    ablations={  # Tables 3 and 6
+        "full": {"loss.name": "wsgl"},
+        "no-correction": {"correction.method": "none", "correction.typical": None},
+        "sgl": {"loss.name": "sgl"},
+        "ce": {"loss.name": "ce"},
+        "clusters": {"correction.method": "clusters"},
+    },
 )

@@ -150,4 +150,17 @@ METHOD = Method(
     load=load,
     remarks=remarks,
     fixed=("classes", "group_table"),
+    ablations={  # Table 5
+        row: {module: module in used.split() for module in ("cbcd", "cellsgd", "ccfs")}
+        for row, used in {
+            "H": "cbcd cellsgd ccfs",
+            "A": "",
+            "B": "cbcd",
+            "C": "cellsgd",
+            "D": "ccfs",
+            "E": "cbcd cellsgd",
+            "F": "cellsgd ccfs",
+            "G": "cbcd ccfs",
+        }.items()
+    },
 )

@@ -163,4 +163,9 @@ METHOD = Method(
     load=load,
     fixed=("level", "grading.sensitivity", "grading.confidence", "grading.min_cells"),
     segments=True,
+    ablations={
+        "full": {"context.enabled": True},
+        "no-crf": {"context.enabled": False},
+        "no-area-rule": {"thresholds.hsil_area": 0, "thresholds.scc_area": 0},
+    },
 )
