@@ -104,7 +104,7 @@ def test_mlflow_serves_the_model_for_an_image(trained, dataset):
     command = [sys.executable, "-m", "mlflow", "models", "serve", "-m", MODEL, "--env-manager=local", f"--port={port}"]
     variables = {"MLFLOW_TRACKING_URI": server.tracking_uri()}
     variables["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    body = {"inputs": {"image": [base64.b64encode(image.read_bytes()).decode()]}, "params": {"mpp": 0.5}}
+    body = {"dataframe_records": [{"image": base64.b64encode(image.read_bytes()).decode()}], "params": {"mpp": 0.5}}
     with serving(command, os.environ | variables, port) as address:
         sent = urllib.request.Request(
             f"{address}/invocations", json.dumps(body).encode(), {"Content-Type": "application/json"}
@@ -154,7 +154,8 @@ def test_in_a_browser_the_card_leads_to_the_run_its_data_curves_and_pictures(tra
         expect(page.locator(".js-plotly-plot .scatterlayer .js-line").first).to_be_attached()
         page.goto(f"/{report}")
         expect(page.frame_locator("iframe").first.get_by_role("img").first).to_be_visible()
-        page.goto(f"/{report.replace('report.html', 'figures/detections-1.jpg')}")
+        page.get_by_text("figures", exact=True).click()
+        page.get_by_text("detections-1.jpg", exact=True).click()
         expect(page.locator("img[src^='blob:']").first).to_be_visible()
 
 

@@ -124,10 +124,9 @@ def test_after_a_kill_there_is_one_parent_run_and_one_closed_child_per_trial(kil
         assert sorted(steps) == [10, 20, 30, 40][: 4 if trial.state == "finished" else 2]
 
 
-def test_in_a_browser_the_experiment_opens_on_its_runs_with_the_trials_under_their_campaign(finished):
-    parent = runs_of(NAME)[0]
+def test_in_a_browser_the_first_page_has_the_trials_under_their_campaign(finished):
     with mlflow_page() as (page, expect):
-        page.goto(f"/#/experiments/{parent.info.experiment_id}")
+        page.goto(server.first_page())
         campaign = page.get_by_role("link", name="space on synthetic")
         trials = page.get_by_role("link", name=re.compile(r"^trial \d+"))
         expect(campaign).to_be_visible()

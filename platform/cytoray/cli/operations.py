@@ -97,7 +97,7 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535, metavar="N")] = 5000)
         print(f"MLflow is at {server.shown_uri()}")
         return
     print(
-        f"MLflow is starting at http://127.0.0.1:{port}/#/experiments?{server.TRAINING_VIEW} (Ctrl-C stops it)",
+        f"MLflow is starting at http://127.0.0.1:{port}{server.first_page()} (Ctrl-C stops it)",
         flush=True,
     )
     raise typer.Exit(server.serve_ui(port))

@@ -37,6 +37,8 @@ def settings(summary: Mapping[str, Any]) -> list[list[str]]:
     return lines
 
 
-def as_markdown(summary: Mapping[str, Any], every_metric: bool = False) -> str:
-    tables = markdown.table(figures(summary, every_metric)), markdown.table(settings(summary))
+def as_markdown(summary: Mapping[str, Any], as_file: bool = False) -> str:
+    """The file has every metric, and a run's description the main ones."""
+    parts = figures(summary, every_metric=as_file), settings(summary)
+    tables = [markdown.table(part, gap="") if as_file else markdown.table(part) for part in parts]
     return "\n\n".join([*heading(summary), *tables, markdown.bullets([*map(markdown.text, summary["notes"])])])

@@ -14,9 +14,9 @@ def text(value: object, most: int = 300) -> str:
     return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", line if len(line) <= most else f"{line[:most]}…")
 
 
-def table(rows: Sequence[Sequence[str]]) -> str:
-    """The first row is the header."""
-    header, *body = ([text(cell) for cell in row] for row in rows)
+def table(rows: Sequence[Sequence[str]], gap: str = "&emsp;") -> str:
+    """The first row is the header. `gap` follows each cell, since MLflow leaves no room between them."""
+    header, *body = ([text(cell) + gap for cell in row] for row in rows)
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *body))
 
 

@@ -17,8 +17,7 @@ from cytoray import storage
 from cytoray.errors import Explained, Outage, UserError, without_credentials
 
 TRAINING_VIEW = "workflowType=machine_learning"
-"""Without this query, or the experiment's kind, MLflow opens its pages for language models."""
-_KIND = {"mlflow.experimentKind": "custom_model_development"}
+"""Without this query, a new browser gets the pages for language models. No tag or option changes that."""
 # MLflow writes its tracking URI into the environment, where it would pass for the user's choice.
 _set_by_us: set[str] = set()
 
@@ -77,11 +76,9 @@ def experiment(client: MlflowClient, name: str) -> str:
         if found := client.get_experiment_by_name(name):
             if found.lifecycle_stage == "deleted":
                 client.restore_experiment(found.experiment_id)
-            for tag in _KIND.keys() - found.tags.keys():
-                client.set_experiment_tag(found.experiment_id, tag, _KIND[tag])
             return found.experiment_id
         note = {"mlflow.note.content": f"Training, tuning and ablations of the cytology model {name}."}
-        return client.create_experiment(name, None if is_served() else _artifacts(), _KIND | note)
+        return client.create_experiment(name, None if is_served() else _artifacts(), note)
 
 
 def server_command(port: int) -> tuple[list[str], dict[str, str]]:
@@ -93,6 +90,13 @@ def server_command(port: int) -> tuple[list[str], dict[str, str]]:
     variables |= {"MLFLOW_MODEL_CATALOG_URI": ""}  # Or it would fetch a list of language models.
     variables |= {"MLFLOW_ENABLE_AI_GATEWAY": "false"}
     return command, os.environ | variables
+
+
+def first_page() -> str:
+    """The runs of the experiment that had the last one, as the end of an address."""
+    client = connect()
+    runs = client.search_runs([each.experiment_id for each in client.search_experiments()], max_results=1)
+    return f"/#/experiments/{runs[0].info.experiment_id}/runs?{TRAINING_VIEW}" if runs else "/"
 
 
 def serve_ui(port: int) -> int:

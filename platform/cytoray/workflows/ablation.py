@@ -115,7 +115,7 @@ def ablate(
             }
             written = {
                 "ablation.json": files.to_json(summary),
-                "ablation.md": tables.as_markdown(summary, every_metric=True).encode(),
+                "ablation.md": tables.as_markdown(summary, as_file=True).encode(),
             }
             write_files(folder, written)
             parent.log_files(written)
