@@ -107,8 +107,8 @@ class Ending:
         parent.log_tags({"model": summary["model"], "winner": winner.number, "verdict": summary["verdict"]})
         report, model = parent.link("report.html"), registry.link(summary["model"])
         parent.describe(
-            f"{markdown.text(summary['verdict'], 1000)}\n\n[Report]({report}), "
-            f"[trial {winner.number}]({self.runs.run_of(winner).link()}), which won, and [its model]({model})."
+            f"[Report]({report}), [trial {winner.number}]({self.runs.run_of(winner).link()}), which won, "
+            f"and [its model]({model}).\n\n{markdown.text(summary['verdict'], 1000)}"
         )
         parent.log_metrics({f"val_{key}": value for key, value in winner.metrics.items()}, len(self.study.trials))
         return TuningResult(
