@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses=2 --dist=loadfile
 INSTALLED := $(VENV)/.installed
 
-.PHONY: install demo head stop image compose-up compose-down test test-slow lint
+.PHONY: install demo benchmark head stop image compose-up compose-down test test-slow lint
 
 install: $(INSTALLED)
 
@@ -16,6 +16,10 @@ $(INSTALLED): pyproject.toml
 
 demo: install
 	$(BIN)/python jobs/pgcc.py --recipe quick --set phase_one.steps=160 --set phase_two.steps=60
+
+benchmark: install
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[peers]'
+	$(BIN)/python benchmarks/performance.py build/benchmark --page docs/performance.md
 
 head: install
 	$(BIN)/cytoray head --mlflow
@@ -41,7 +45,7 @@ test: install
 	$(PYTEST) -m "not slow"
 
 test-slow: install
-	$(PYTEST) -m slow
+	$(PYTEST) -m slow --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""pycocotools' counts, and each image decoded and hashed to find damage and copies. At best in a thread per core."""
+"""pycocotools' counts, and each image decoded and hashed to find damage and copies. At best small, and in threads."""
 
 import contextlib
 import hashlib
@@ -16,7 +16,9 @@ from pycocotools.coco import COCO
 def inspect(job: Job) -> None:
     def check(entry: dict) -> tuple[bool, bytes]:
         content = Path(job.data, entry["file_name"]).read_bytes()
-        size = Image.open(io.BytesIO(content)).convert("RGB").size
+        size = (image := Image.open(io.BytesIO(content))).size
+        image.draft(None, (256, 256) if job.best else size)
+        image.load()
         return size == (entry["width"], entry["height"]), hashlib.sha256(content).digest()
 
     with contextlib.redirect_stdout(io.StringIO()):

@@ -56,7 +56,7 @@ def inspect(inputs: Inputs, scale: int) -> Iterator[Row]:
     for count in (100 * scale, 1000 * scale):
         with tempfile.TemporaryDirectory() as data, timing.home(inputs.folder / "screener"):
             _repeat_coco(source, Path(data), count)
-            ours = timing.command("inspect", data), timing.seconds(lambda data=data: cytoray.inspect(data))
+            ours = timing.command("inspect", data), timing.seconds(lambda data=data: cytoray.inspect(data, quiet=True))
             peers = timing.peer("inspection", "inspect", data=data)
             yield Row("`inspect`", f"{count:,} fields", "pycocotools", ours, peers)
 

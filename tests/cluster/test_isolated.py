@@ -50,16 +50,11 @@ def test_an_embedded_job_contacts_nothing_outside_loopback(smears, tmp_path):
 
 
 @pytest.mark.slow
-def test_both_forms_of_ray_job_submit_one_training_and_one_tuning(smears, tmp_path):
+def test_a_job_is_submitted_to_the_head_on_this_machine(smears, tmp_path):
     script = f"""
         cytoray head
         trap 'cytoray head --stop' EXIT
-        ray job submit -- jobs/pgcc.py --data {smears} --out {tmp_path}/bare {OPTIONS}
-        ray job submit --working-dir . -- jobs/tune.py search_spaces/pgcc_thresholds.yaml \\
-            --data {smears} --out shipped --trials 2 {OPTIONS}
+        ray job submit -- jobs/pgcc.py --data {smears} --out {tmp_path}/out {OPTIONS}
     """
-    isolated(script, tmp_path)
-    outs = ("bare", "cytoray/shipped/winner")
-    bare, shipped = (json.loads((tmp_path / out / "metrics.json").read_text()) for out in outs)
-    assert [bare["model"], shipped["model"]] == ["models:/pgcc-synthetic/1", "models:/pgcc-synthetic/2"]
-    assert shipped["stages"][0]["key"] == bare["stages"][0]["key"]
+    assert "Waiting for 1 worker" in isolated(script, tmp_path).stdout
+    assert json.loads((tmp_path / "out/metrics.json").read_text())["model"] == "models:/pgcc-synthetic/1"

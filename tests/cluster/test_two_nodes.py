@@ -90,7 +90,7 @@ def user(smears):
 @pytest.fixture(scope="module")
 def calm(user):
     """What the job gives if nothing goes wrong."""
-    job = user.submit("pgcc", "calm")
+    job = user.submit("pgcc", "calm", "--out=out")
     user.await_checkpoint(job, "calm")
     workers = [len(user.lab.processes(node, "RayTrainWorker")) for node in ("head", "worker")]
     output = finished(job)
@@ -102,7 +102,7 @@ def test_a_job_trains_across_both_nodes_from_s3(user, calm):
     statuses, curves, versions = calm["tracked"]
     assert (statuses, versions) == (["FINISHED"], 1)
     assert [step for step, _ in curves["fusion"]] == list(range(10, STEPS + 1, 10))
-    assert user.files("calm/runs", "report.html")
+    assert (user.lab.disk("head") / "cytoray/out/report.html").exists()  # Not in the copy that Ray deletes.
     assert not [secret for secret in user.lab.secrets.values() if len(secret) > 1 and secret in calm["output"]]
 
 
@@ -110,6 +110,7 @@ def test_a_campaign_runs_across_both_and_a_third_host_predicts_with_its_winner(u
     finished(user.submit("tune", "calm", "search_spaces/pgcc_thresholds.yaml", "--trials=2", "--workers=2"))
     statuses, _, versions = user.tracked("calm")
     assert (statuses, versions) == (["FINISHED"] * 4, 2)
+    assert user.files("calm/runs", "campaign.json")
     assert len(user.files("calm/stages", "/groups-.*/stage.json")) == 1
     login = {name: value for name, value in user.lab.variables("head").items() if name.startswith("MLFLOW")}
     image = next(smears.rglob("*.png"), None) or next(smears.rglob("*.jpg"))

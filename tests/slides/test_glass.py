@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFilter
+from scipy import ndimage
 
-from cytoray.slides.glass import examine
+from cytoray.slides.glass import _around, examine
 from helpers import SHARED, needs_shared
 from slide_helpers import glass, with_cells
 
@@ -51,3 +52,9 @@ def test_a_dark_sheet_of_cells_is_no_ink():
 def test_real_fields_are_kept():
     fields = sorted((SHARED / "cric/images").iterdir())[::4]
     assert {examine(np.asarray(Image.open(field)), MPP) for field in fields} == {"cells"}
+
+
+@pytest.mark.parametrize("side", [1, 5, 7, 45])
+def test_the_extremes_around_each_pixel_are_scipys(side):
+    values = np.random.default_rng(side).random((30, 70))
+    assert np.array_equal(_around(np.maximum, values, side), ndimage.maximum_filter(values, side))

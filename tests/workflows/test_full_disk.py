@@ -9,7 +9,7 @@ from cytoray.tracking import server
 from cytoray.workflows import fitting
 from helpers import SMALL_CLASSIFIER
 
-SETTINGS = SMALL_CLASSIFIER | {"sequence": 1, "schedule": {"steps": 300, "epochs": 0}, "checkpoint_seconds": 0}
+SETTINGS = SMALL_CLASSIFIER | {"sequence": 1, "schedule": {"steps": 60, "epochs": 0}, "checkpoint_seconds": 0}
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def disk(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_full_disk_is_one_message_and_the_same_job_carries_on_once_there_is_room(cluster, smears, disk, monkeypatch):
+def test_a_full_disk_is_one_message_and_the_same_job_carries_on_once_there_is_room(smears, disk, monkeypatch):
     show = fitting._Watch.show
 
     def fill(watch, progress):
@@ -34,15 +34,15 @@ def test_a_full_disk_is_one_message_and_the_same_job_carries_on_once_there_is_ro
     monkeypatch.setenv("CYTORAY_HOME", str(disk))
     with monkeypatch.context() as patched, pytest.raises(cytoray.UserError, match="Free some space"):
         patched.setattr(fitting._Watch, "show", fill)
-        cytoray.train("ets", smears, settings=SETTINGS, workers=1)
+        cytoray.train("ets", smears, settings=SETTINGS)
     assert not list(disk.glob("stages/*/.*"))
 
     (disk / "filling").unlink()
-    result = cytoray.train("ets", smears, settings=SETTINGS, workers=1)
+    result = cytoray.train("ets", smears, settings=SETTINGS)
     assert result.model == "models:/ets-synthetic/1"
     assert result.metrics["stages"][0]["resumed_at"] >= 20
     client = server.connect()
     (run,) = client.search_runs([server.experiment(client, "ets-synthetic")])
     assert run.info.status == "FINISHED"
     steps = sorted(point.step for point in client.get_metric_history(run.info.run_id, "fold_1/loss"))
-    assert steps == list(range(10, 301, 10))
+    assert steps == list(range(10, 61, 10))

@@ -212,7 +212,7 @@ def test_memory_does_not_grow_with_the_slide(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_detector_trains_from_slides_and_is_scored_on_an_unseen_site(cluster, tmp_path):
+def test_a_detector_trains_from_slides_and_is_scored_on_an_unseen_site(tmp_path):
     lab, settings = write_lab(tmp_path / "lab"), TINY | {"tiles.normalise_stain": True, "phase_one.steps": 80}
     trained = cytoray.train("pgcc", lab, recipe="quick", settings=settings, name="slides", hold_out="site=north")
     assert (trained.metrics["test"]["groups"], trained.metrics["test"]["cells"]) == (4, 12)

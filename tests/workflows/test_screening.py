@@ -117,7 +117,7 @@ def test_predict_mlflow_and_evaluate_agree_with_training(trained, tiles, tmp_pat
 
 
 @pytest.mark.slow
-def test_with_normal_tiles_only_the_threshold_comes_from_specificity(cluster, tmp_path):
+def test_with_normal_tiles_only_the_threshold_comes_from_specificity(tmp_path):
     data = write_tiles(tmp_path / "data", ["normal"], 60)
     result = train(data, "normal-only", {"pretrain": False, "operating.specificity": 0.7})
     assert (result.metrics["test"]["auc"], result.metrics["stages"]) == (None, [])
@@ -140,7 +140,7 @@ def test_the_one_class_search_trains_one_encoder(trained, tiles):
 
 
 @pytest.mark.slow
-def test_a_detector_starts_from_an_encoder_of_slides_and_is_not_tested_on_what_that_saw(cluster, tmp_path):
+def test_a_detector_starts_from_an_encoder_of_slides_and_is_not_tested_on_what_that_saw(tmp_path):
     lab = write_lab(tmp_path / "lab", slides=24)
     parent = train(lab, "encoder", hold_out="site=north")
     slides = list(csv.DictReader(Path(parent.out, "slide_scores.csv").read_text().splitlines()))

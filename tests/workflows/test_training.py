@@ -1,4 +1,4 @@
-"""The whole job, with real Ray, MLflow and storage, and then each use of the model that it registers."""
+"""The whole job, with real MLflow and storage, and then each use of the model that it registers."""
 
 import base64
 import csv
@@ -42,7 +42,7 @@ print(sys.modules["cytoray"].__file__)
 
 
 @pytest.fixture(scope="module")
-def trained(cluster, smears):
+def trained(smears):
     return cytoray.train("pgcc", smears, recipe="quick", settings=LEARNING)
 
 
@@ -194,7 +194,6 @@ def test_a_large_image_at_another_scale_gives_the_cells_in_its_own_pixels(traine
     assert np.triu(overlaps(found, found), 1).max() < 0.75
 
 
-@pytest.mark.slow
 def test_a_worse_model_does_not_become_champion_unless_promoted(trained, smears, dataset):
     worse = cytoray.train("pgcc", smears, recipe="quick", settings=TINY)
     assert not worse.champion
@@ -228,7 +227,7 @@ def test_a_wrong_model_is_explained(trained, model, message):
 
 @pytest.mark.slow
 @needs_shared
-def test_bccd_trains(cluster, tmp_path):
+def test_bccd_trains(tmp_path):
     """On every sixth image, since scoring them all takes minutes."""
     for file in sorted((SHARED / "bccd/Annotations").iterdir())[::6]:
         shutil.copy(file, tmp_path)

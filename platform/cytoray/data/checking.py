@@ -78,7 +78,7 @@ def _check(sample: Sample) -> str | None:
 
 def _open_field(sample: Sample, uri: str) -> tuple[tuple[int, int], tuple[int, int]]:
     content = storage.read_bytes(uri)
-    image = images.decode(content, uri)
+    image = images.decode(content, uri, _SKETCHED_AT)
     across, down = image.info.get("dpi", (0, 0)) if image.format == "TIFF" else (0, 0)
     if (
         across
@@ -86,7 +86,7 @@ def _open_field(sample: Sample, uri: str) -> tuple[tuple[int, int], tuple[int, i
         and is_plausible(stated := _MICRONS_PER_INCH / float(across))
     ):
         sample.mpp = sample.mpp or round(stated, 4)
-    sizes = image.size, images.upright_size(image)
+    sizes = image.info["size"], images.upright_size(image)
     sample.content, sample.look = storage.digest(content), sketch(images.to_rgb(image, upright=False))
     return sizes
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import imagecodecs
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -213,4 +214,6 @@ def _text(shape: shapely.Geometry | None) -> str | None:
 
 def _encoded(pixels: np.ndarray, format: str = "JPEG") -> bytes:
     """Anew, so that no metadata of the source comes along."""
-    return encode(Image.fromarray(pixels), format, quality=95, subsampling=0)
+    if format == "JPEG":  # Pillow's encoder would hold up the other threads.
+        return bytes(imagecodecs.jpeg8_encode(np.ascontiguousarray(pixels), 95, subsampling="444"))
+    return encode(Image.fromarray(pixels), format)

@@ -14,7 +14,7 @@ _SMALLEST_AREA = 20
 DIMMEST_GLASS = 170
 _INK_SHARE, _INK_GRAIN, _INK_WIDTH, _INK_EDGE = 0.75, 14, 45, 12
 _GREY, _RIM_LENGTH, _RIM_FILL, _RIM_EDGE = 14, 80, 0.35, 3
-_SHARP, _SHARP_OVER = 0.075, 15
+_SHARP, _SHARP_OVER, _BAND = 0.075, 15, 48
 
 
 def examine(pixels: np.ndarray, mpp: float) -> Finding:
@@ -33,13 +33,21 @@ def examine(pixels: np.ndarray, mpp: float) -> Finding:
     rims = _rims(stained & (np.ptp(density, axis=0) < _GREY))
     if not _holds_object(rest := stained & ~ink & ~rims):
         return "pen" if ink.any() else "bubble"
-    detail = np.abs(brightness - ndimage.gaussian_filter(brightness, 1.5))
-    return "cells" if (rest & (detail > _SHARP * _range(brightness, _SHARP_OVER).clip(_STAINED))).any() else "blur"
+    bands = (slice(top, top + _BAND) for top in range(0, len(rest), _BAND))
+    return "cells" if any(_is_sharp(brightness, rest, band) for band in bands if rest[band].any()) else "blur"
 
 
 def is_glass(small: np.ndarray) -> bool:
     """At 1 µm per pixel."""
     return _is_bare(small, glass_colour(small).clip(DIMMEST_GLASS))
+
+
+def _is_sharp(brightness: np.ndarray, where: np.ndarray, rows: slice) -> bool:
+    """In these rows. One sharp pixel settles a tile, so most of it need never be filtered."""
+    top = max(0, rows.start - _SHARP_OVER // 2)
+    near, own = brightness[top : rows.stop + _SHARP_OVER // 2], slice(rows.start - top, rows.stop - top)
+    detail = np.abs(near - ndimage.gaussian_filter(near, 1.5))
+    return bool((where[rows] & (detail > _SHARP * _range(near, _SHARP_OVER).clip(_STAINED))[own]).any())
 
 
 def _is_bare(small: np.ndarray, glass: np.ndarray) -> bool:
@@ -61,7 +69,16 @@ def _holds_object(mask: np.ndarray) -> bool:
 
 
 def _range(values: np.ndarray, side: int) -> np.ndarray:
-    return ndimage.maximum_filter(values, side) - ndimage.minimum_filter(values, side)
+    return _around(np.maximum, values, side) - _around(np.minimum, values, side)
+
+
+def _around(extreme: np.ufunc, values: np.ndarray, side: int) -> np.ndarray:
+    """Over a square of odd side. Doubling the reach at each pass is several times as fast as SciPy's filters."""
+    values, reach = np.pad(values, side // 2, "edge"), 1
+    while step := min(reach, side - reach):
+        values = extreme(values[step:], values[:-step])
+        values, reach = extreme(values[:, step:], values[:, :-step]), reach + step
+    return values
 
 
 def _ink(brightness: np.ndarray, glass: float) -> np.ndarray:
@@ -70,11 +87,12 @@ def _ink(brightness: np.ndarray, glass: float) -> np.ndarray:
     if dark.sum() < _INK_WIDTH**2 / 4:
         return np.zeros_like(dark)
     flat = dark & (_range(brightness, 5) < _INK_GRAIN)
-    inked = ndimage.maximum_filter(ndimage.minimum_filter(flat, _INK_WIDTH), _INK_WIDTH)
-    inked = ndimage.binary_propagation(inked, mask=flat)
+    if not (cores := _around(np.minimum, flat, _INK_WIDTH)).any():
+        return cores
+    inked = ndimage.binary_propagation(_around(np.maximum, cores, _INK_WIDTH), mask=flat)
     # Only the stroke's edge is added. What breaks its flatness from within may be a cell under the ink.
-    near_glass = ndimage.maximum_filter(~dark, _INK_EDGE + 1)
-    return inked | (ndimage.maximum_filter(inked, 2 * _INK_EDGE + 1) & near_glass)
+    near_glass = _around(np.maximum, ~dark, _INK_EDGE + 1)
+    return inked | (_around(np.maximum, inked, 2 * _INK_EDGE + 1) & near_glass)
 
 
 def _rims(grey: np.ndarray) -> np.ndarray:
@@ -85,4 +103,4 @@ def _rims(grey: np.ndarray) -> np.ndarray:
         length = max(span.stop - span.start for span in place)
         in_corner = all(span.start == 0 or span.stop == side for span, side in zip(place, grey.shape, strict=True))
         is_rim[label] = (length >= _RIM_LENGTH or in_corner) and areas[label] < _RIM_FILL * length**2
-    return ndimage.maximum_filter(is_rim[labels], 2 * _RIM_EDGE + 1) if is_rim.any() else np.zeros_like(grey)
+    return _around(np.maximum, is_rim[labels], 2 * _RIM_EDGE + 1) if is_rim.any() else np.zeros_like(grey)

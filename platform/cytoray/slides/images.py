@@ -20,12 +20,15 @@ def is_image(uri: str) -> bool:
     return uri.lower().endswith(SUFFIXES)
 
 
-def decode(content: bytes, name: str) -> Image.Image:
-    """The image as it is stored, before EXIF rotation."""
+def decode(content: bytes, name: str, least: int | None = None) -> Image.Image:
+    """As it is stored, before EXIF rotation. A JPEG may shrink to `least` pixels; `info["size"]` is its own size."""
     try:
         image = Image.open(io.BytesIO(content))
         if image.mode.startswith(("I", "F")):
             raise UserError(f"{name} has one channel of more than 8 bits. Save it as 8-bit RGB.")
+        image.info["size"] = image.size
+        if least:
+            image.draft(None, (least, least))
         image.load()
     except Image.DecompressionBombError as error:
         raise UserError(f"{name} has more than {MAX_PIXELS // 10**6} megapixels. Save it as a tiled TIFF.") from error
@@ -44,7 +47,7 @@ def encode(image: Image.Image, format: str = "JPEG", **options: int) -> bytes:
 
 def upright_size(image: Image.Image) -> tuple[int, int]:
     turned = image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
-    return (image.height, image.width) if turned else image.size
+    return image.info["size"][:: -1 if turned else 1]
 
 
 def to_rgb(image: Image.Image, upright: bool = True) -> Image.Image:
