@@ -56,26 +56,24 @@ def inspect(inputs: Inputs, scale: int) -> Iterator[Row]:
     for count in (100 * scale, 1000 * scale):
         with tempfile.TemporaryDirectory() as data, timing.home(inputs.folder / "screener"):
             _repeat_coco(source, Path(data), count)
-            ours = timing.command("inspect", data), timing.seconds(lambda data=data: cytoray.inspect(data, quiet=True))
+            ours = timing.command("inspect", data), timing.call("inspect", data)
             peers = timing.peer("inspection", "inspect", data=data)
             yield Row("`inspect`", f"{count:,} fields", "pycocotools", ours, peers)
 
 
 def campaign(inputs: Inputs, scale: int) -> Iterator[Row]:
-    """The baseline trains each trial from the start, in a process that is already warm."""
+    """The baseline trains each trial from the start, in a warm process, and stops each as early as ours can."""
     settings = _DETECTOR | {"phase_one.steps": 24 * scale, "phase_two.steps": 8 * scale}
     data, options = inputs.fields(FIELDS), {"recipe": "quick", "settings": settings}
     with tempfile.TemporaryDirectory() as scratch:
         with timing.home(Path(scratch, "alone")):
             stages = cytoray.train("pgcc", data, quiet=True, **options).metrics["stages"]
-        one = sum(stage["seconds"] for stage in stages)
+        one = stages[0]["seconds"] + stages[1]["seconds"] / 2
         for trials in (3, 30):
             with timing.home(Path(scratch, f"command-{trials}")):
                 whole = timing.command("tune", "pgcc_thresholds", data=data, trials=trials, **options)
             with timing.home(Path(scratch, f"call-{trials}")):
-                call = timing.seconds(
-                    lambda trials=trials: cytoray.tune("pgcc_thresholds", data, trials=trials, quiet=True, **options)
-                )
+                call = timing.call("tune", "pgcc_thresholds", data, trials=trials, **options)
             theirs = trials * one + timing.imports(), trials * one
             yield Row("`tune`", f"{trials} trials", "retraining", (whole, call), [theirs] * 2)
 

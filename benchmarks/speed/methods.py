@@ -1,5 +1,6 @@
 """Each method's training and prediction. Both sides get the same networks, input size, batch, steps and precision."""
 
+import json
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -138,7 +139,7 @@ def through_ray(inputs: Inputs, scale: int) -> float:
     case, rates = CASES["ets"], []
     for workers in (1, None):
         with tempfile.TemporaryDirectory() as folder, timing.home(Path(folder)):
-            settings = case.recipe(12 * scale) | {"sequence": 1}
+            settings = case.recipe(16 * scale) | {"sequence": 1}
             result = cytoray.train("ets", inputs.cells(FIELDS), recipe="quick", settings=settings, workers=workers)
             rates.append(result.metrics["stages"][0]["images_per_second"])
     return rates[0] / rates[1]
@@ -149,11 +150,9 @@ def _train(case: Case, inputs: Inputs, data: Path, times: int, scale: int, folde
     with timing.home(folder / "command"):
         whole = timing.command(case.method, data=data, recipe="quick", settings=settings)
     with timing.home(folder / "call"):
-        results = []
-        call = timing.seconds(
-            lambda: results.append(cytoray.train(case.method, data, recipe="quick", settings=settings, quiet=True))
-        )
-        pace = _pace(cytoray.load(results[0].model), data)
+        call = timing.call("train", case.method, data, recipe="quick", settings=settings, out=folder / "out")
+        metrics = json.loads((folder / "out/metrics.json").read_text())
+        pace = _pace(cytoray.load(metrics["model"]), data)
     dataset = open_dataset(str(data))
     assign_splits(dataset, str(folder / "call/splits"))
     steps = case.steps * times * scale * (2 if case.method == "pgcc" else 1)
@@ -167,12 +166,12 @@ def _train(case: Case, inputs: Inputs, data: Path, times: int, scale: int, folde
     feed = Feed(plan.cut(dataset, str(folder / "call/tiles")), local_device())
     stepping = bare.steps(Job.of(method, recipe, plan, dataset, 0, str(folder)), feed, Runtime(0, PRECISION, ON_GPU))
     scored = sum(sample.split != "train" or case.looks_at_training for sample in dataset.samples)
-    stages = [stage for stage in results[0].metrics["stages"] if stage["steps"]]
+    stages = [stage for stage in metrics["stages"] if stage["steps"]]
     looping = sum(stage["steps"] * case.shared["batch"] / stage["images_per_second"] for stage in stages)
     size = f"{len(dataset.samples):,} images, {sum(stage['steps'] for stage in stages):,} steps"
     row = Row(f"`{case.method}`", size, case.peer, (whole, call), peers, stepping + scored * pace)
     row.remarks["loop"] = stepping / looping
-    return row, told, results[0].model
+    return row, told, metrics["model"]
 
 
 def _pace(model: TrainedModel, data: Path) -> float:

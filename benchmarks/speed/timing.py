@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -20,6 +20,14 @@ import cytoray
 
 # The allocator settings that cytoray gives itself, so that the peers have them too.
 _ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+_WITH_MODELS = "import cytoray, timm; cytoray.models()"
+_CALL = """
+import json, sys, time, cytoray
+name, arguments, options = json.loads(sys.argv[1])
+function, started = getattr(cytoray, name), time.perf_counter()
+function(*arguments, quiet=True, **options)
+print(time.perf_counter() - started)
+"""
 
 
 @dataclass
@@ -40,12 +48,6 @@ class Row:
         """What the added input costs, without what every run costs."""
         ours, *peers = np.subtract([self.ours, *self.peers], [smaller.ours, *smaller.peers]).tolist()
         return Row(self.work, "the difference", self.peer, ours, peers, self.bare and self.bare - smaller.bare)
-
-
-def seconds(call: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    call()
-    return time.perf_counter() - started
 
 
 def process(*arguments: object, variables: Mapping[str, str] | None = None) -> tuple[float, str]:
@@ -77,12 +79,16 @@ def command(name: str, *arguments: object, settings: Mapping[str, Any] | None = 
     return process("-m", "cytoray", name, *arguments, *flags)[0]
 
 
-def both(name: str, *arguments: object, **options: Any) -> tuple[float, float]:
+def call(name: str, *arguments: object, **options: object) -> float:
+    """The first in a new process, as the peer's is."""
+    described = json.dumps([name, arguments, options], default=str)
+    return float(process("-c", _CALL if name in ("prepare", "inspect") else _WITH_MODELS + _CALL, described)[1])
+
+
+def both(name: str, *arguments: object) -> tuple[float, float]:
     """For the commands that write to --out and keep nothing else."""
-    function = getattr(cytoray, name)
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
-        whole = command(name, *arguments, out=first, **options)
-        return whole, seconds(lambda: function(*arguments, second, quiet=True, **options))
+        return command(name, *arguments, out=first), call(name, *arguments, second)
 
 
 def peer(module: str, function: str, **specification: Any) -> list[tuple[float, float]]:
@@ -93,4 +99,4 @@ def peer(module: str, function: str, **specification: Any) -> list[tuple[float, 
             variables = _ALLOCATOR if settings == "best" else None
             whole, printed = process("-m", "peers", module, function, file, settings, variables=variables)
         times.append((whole, float(printed.split()[-1])))
-    return times
+    return [min(times), times[1]]  # On a small input, the tuning may cost more than it gains.

@@ -21,6 +21,8 @@ from fsspec.implementations.local import LocalFileSystem
 from cytoray.errors import Explained, Outage, UserError, without_credentials
 
 FULL_DISK = "Free some space, as with `cytoray stages prune`; the same command then carries on."
+_ABOUT_A_FILE = FileNotFoundError, FileExistsError, PermissionError, IsADirectoryError, NotADirectoryError
+_LEFT_BY_SYSTEMS = ".", "__MACOSX", "lost+found", "$RECYCLE.BIN", "System Volume Information"
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _TEXT = (".json", ".geojson", ".yaml", ".csv", ".html", ".md", ".txt")
 
@@ -46,11 +48,11 @@ def locate(uri: str) -> tuple[AbstractFileSystem, str]:
 
 @contextlib.contextmanager
 def _opened(uri: str) -> Iterator[tuple[AbstractFileSystem, str]]:
-    """Drivers raise OSError about a file, and errors of their own when its server is gone."""
+    """Whatever else a server's driver raises than `_ABOUT_A_FILE` is an outage."""
     located = locate(uri)
     try:
         yield located
-    except (OSError, Explained):
+    except (*_ABOUT_A_FILE, Explained):
         raise
     except Exception as error:
         if isinstance(located[0], LocalFileSystem):
@@ -79,13 +81,22 @@ def is_file(uri: str) -> bool:
 
 def list_files(uri: str, depth: int | None = None) -> list[str]:
     """Every file below a folder, sorted, without the hidden files and folders that systems leave behind."""
-    with _opened(uri) as (filesystem, root):
-        return sorted(_walk(filesystem, root, uri, depth))
+    try:
+        with _opened(uri) as (filesystem, root):
+            return sorted(_walk(filesystem, root, uri, depth))
+    except OSError as error:
+        raise UserError(f"Cannot list {error.filename or uri}: {error.strerror or error}.") from error
+
+
+def _unless_absent(error: OSError) -> None:
+    """By default a folder that cannot be listed would count as empty."""
+    if not isinstance(error, FileNotFoundError | NotADirectoryError):
+        raise error
 
 
 def _walk(filesystem: AbstractFileSystem, root: str, uri: str, depth: int | None) -> Iterator[str]:
-    for folder, subfolders, files in filesystem.walk(root, depth, detail=True):
-        for name in [name for name in subfolders if name.startswith((".", "__MACOSX"))]:
+    for folder, subfolders, files in filesystem.walk(root, depth, on_error=_unless_absent, detail=True):
+        for name in [name for name in subfolders if name.startswith(_LEFT_BY_SYSTEMS)]:
             del subfolders[name]
         for name, entry in files.items():
             path = f"{folder}/{name}" if name else folder
@@ -132,6 +143,12 @@ def read_start(uri: str, count: int = 8192) -> bytes:
 def size(uri: str) -> int:
     with _opened(uri) as (filesystem, path):
         return filesystem.size(path)
+
+
+def check_reachable(uri: str) -> None:
+    """Before a file is called damaged: raises Outage if its server is what failed."""
+    with contextlib.suppress(OSError, ValueError, UserError):
+        size(uri)
 
 
 def is_local(uri: str) -> bool:

@@ -3,8 +3,10 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
+import requests
 from mlflow import MlflowClient
 
 from cytoray.errors import Outage
@@ -63,17 +65,23 @@ def test_the_outbox_keeps_its_order_through_an_outage_and_does_not_hold_up_its_c
     monkeypatch.setattr(outbox, "_SECONDS_TO_RETRY", 0.01)
     said, sent, is_up = queue.Queue(), [], threading.Event()
     box = outbox.Outbox(said.put)
-    for number in range(3):
-        box.post(lambda number=number: sent.append(number // is_up.is_set()))
+
+    def send(number):
+        if not is_up.is_set():
+            raise requests.ConnectionError
+        sent.append(6 // number)
+
+    box.post(partial(send, 6))
     assert "MLflow does not answer" in said.get(timeout=60)
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(requests.ConnectionError):
         box.drain()
-    for number in range(3):
-        box.post(lambda number=number: sent.append(number // is_up.is_set()))
+    for number in (1, 0, 2):
+        box.post(partial(send, number))
     said.get(timeout=60)
     is_up.set()
-    box.drain()
-    assert sent == [0, 1, 2]
+    with pytest.raises(ZeroDivisionError):  # A refusal holds up nothing behind it.
+        box.drain()
+    assert sent == [6, 3]
     assert said.empty()
 
 

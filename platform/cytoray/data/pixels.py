@@ -39,6 +39,7 @@ def stored_bytes(sample: Sample, column: str) -> bytes | None:
     try:
         with storage.open_file(place[1]) as file:
             return pq.ParquetFile(file).read_row_group(int(place[2]), [column], use_threads=False)[0][0].as_py()
-    except (OSError, ValueError) as error:
+    except Exception as error:  # Parquet's reader and each storage's driver have their own errors.
+        storage.check_reachable(place[1])
         folder = place[1].rpartition("/")[0]
         raise UserError(f"{place[1]} is missing or damaged. Delete {folder}, and prepare its slide again.") from error

@@ -100,6 +100,7 @@ def decoding(name: str) -> Iterator[None]:
     except Explained:
         raise
     except Exception as error:
+        storage.check_reachable(name)
         reason = str(error).partition("\n")[0] or type(error).__name__
         raise UserError(f"{name} is damaged or of an unknown kind ({reason}). Copy it again or remove it.") from error
 

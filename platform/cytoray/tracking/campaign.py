@@ -95,8 +95,9 @@ def campaign_runs(
     client: MlflowClient, experiment: str, name: str, study: Study, tags: dict[str, Any]
 ) -> Iterator[CampaignRuns]:
     tags = tags | {_STUDY: study.header.id}
-    experiment_id = server.experiment(client, experiment)
-    stored = mlflow.search_runs([experiment_id], f"tags.`{_STUDY}` = '{study.header.id}'", output_format="list")
+    with server.explained():
+        experiment_id = server.experiment(client, experiment)
+        stored = mlflow.search_runs([experiment_id], f"tags.`{_STUDY}` = '{study.header.id}'", output_format="list")
     earlier = next((run.info.run_id for run in stored if _NUMBER not in run.data.tags), None)
     with start_run(client, experiment, name, tags, earlier) as parent:
         children = [run for run in stored if run.data.tags.get(_PARENT) == parent.id]

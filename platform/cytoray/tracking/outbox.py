@@ -1,54 +1,63 @@
 """Logging in the background, so that neither a slow server nor an outage holds up training."""
 
-import queue
 import threading
+from collections import deque
 from collections.abc import Callable
+from types import TracebackType
 
-_SECONDS_TO_RETRY = 5
+from cytoray.tracking import server
+
+_SECONDS_TO_RETRY = _SECONDS_OF_GRACE = 5
 
 
 class Outbox:
-    """Makes its calls in order, each until it succeeds."""
+    """Makes its calls in order. One that meets an outage is tried until it succeeds, or until it is waited for."""
 
     def __init__(self, say: Callable[[str], None]) -> None:
-        self._say = say
-        self._calls: queue.Queue[Callable[[], object]] = queue.Queue()
-        self._awaited = threading.Event()
+        self._say, self._calls = say, deque[Callable[[], object]]()
+        self._awaited, self._turn = threading.Event(), threading.Lock()
+        self._sender: threading.Thread | None = None
         self._failure: Exception | None = None
-        self._is_sending = False
-        self._turn = threading.Lock()
+
+    def __enter__(self) -> "Outbox":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if error is None:
+            self.drain()
+        else:  # The job's next run logs what is left.
+            self._wait(_SECONDS_OF_GRACE)
+            with self._turn:
+                self._calls.clear()
 
     def post(self, call: Callable[[], object]) -> None:
         with self._turn:
-            self._calls.put(call)
-            if not self._is_sending:
-                self._is_sending = True
-                threading.Thread(target=self._send_all, daemon=True).start()
+            self._calls.append(call)
+            if self._sender is None:
+                self._sender = threading.Thread(target=self._send_all, daemon=True)
+                self._sender.start()
 
     def drain(self) -> None:
-        """Waits for all that was posted. A call that fails now is given up, with those behind it."""
-        self._awaited.set()
-        self._calls.join()
+        """Waits for all that was posted, and raises the first failure."""
+        self._wait(None)
         self._awaited.clear()
         failure, self._failure = self._failure, None
         if failure:
             raise failure
 
-    def discard(self) -> None:
-        """Gives up what is left, without waiting. The outbox is of no use afterwards."""
-        self._failure = InterruptedError()
+    def _wait(self, seconds: float | None) -> None:
         self._awaited.set()
+        if sender := self._sender:
+            sender.join(seconds)
 
     def _send_all(self) -> None:
         while True:
             with self._turn:
-                if self._calls.empty():
-                    self._is_sending = False
+                if not self._calls:
+                    self._sender = None
                     return
-            call = self._calls.get()
-            if not self._failure:
-                self._send(call)
-            self._calls.task_done()
+                call = self._calls.popleft()
+            self._send(call)
 
     def _send(self, call: Callable[[], object]) -> None:
         is_first = True
@@ -56,9 +65,11 @@ class Outbox:
             try:
                 call()
                 return
-            except Exception as error:  # After the client's own retries. Each database's driver has its own errors.
-                if self._awaited.is_set():
-                    self._failure = error
+            except Exception as error:  # After the client's own retries.
+                if not (is_outage := server.may_pass(error)) or self._awaited.is_set():
+                    self._failure = self._failure or error
+                    if is_outage:
+                        self._calls.clear()
                     return
             if is_first:
                 self._say("MLflow does not answer. Training goes on, and is logged once it does.")

@@ -102,6 +102,7 @@ def start_run(
                 raise
 
 
+@server.explained()
 def last_run(client: MlflowClient, experiment: str, job: str) -> tuple[str | None, bool]:
     """Of that job, and whether it finished."""
     runs = client.search_runs([server.experiment(client, experiment)], f"tags.`{JOB}` = '{job}'", max_results=1)

@@ -58,17 +58,29 @@ def explained() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        causes: list[BaseException] = [error]
-        while cause := causes[-1].__cause__ or causes[-1].__context__:
-            causes.append(cause)
         # Ending a run fails for the same reason as what ended it, which has the better message.
-        if ours := next((cause for cause in causes if isinstance(cause, Explained)), None):
+        if ours := next((cause for cause in _causes(error) if isinstance(cause, Explained)), None):
             raise ours from ours.__cause__
-        if re.search("disk is full|No space left", " ".join(map(str, causes))):
+        if _is_full(error):
             raise UserError(f"The disk is full under MLflow at {tracking_uri()}. {storage.FULL_DISK}") from error
-        if isinstance(error, MlflowException) and any(isinstance(cause, RequestException) for cause in causes):
+        if isinstance(error, MlflowException) and may_pass(error):
             raise Outage(f"MLflow at {tracking_uri()} does not answer. Finished stages are stored.") from error
         raise
+
+
+def may_pass(error: BaseException) -> bool:
+    """As a refusal would not."""
+    return _is_full(error) or any(isinstance(cause, RequestException) for cause in _causes(error))
+
+
+def _is_full(error: BaseException) -> bool:
+    return any(re.search("disk is full|No space left", str(cause)) for cause in _causes(error))
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
 
 
 def experiment(client: MlflowClient, name: str) -> str:

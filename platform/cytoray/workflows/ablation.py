@@ -92,7 +92,9 @@ def ablate(
         display.doing("Cutting tiles")
 
         name = name or inputs.default_name(method, dataset)
-        key = files.digest(["ablate", base, seed, full.start, full.source, planner.store(full), dataset.fingerprint()])
+        key = files.digest(
+            ["ablate", base, seed, full.start, full.source, planner.store(full), inputs.data_key(dataset)]
+        )
         title = f"ablation of {recipe_name} on {inputs.short_name(dataset)}"
         tags = inputs.run_tags(full, dataset)
         with start_run(client, name, title, tags | {JOB: key}, last_run(client, name, key)[0]) as parent:

@@ -1,5 +1,6 @@
 """From `--recipe` and `--set` to a checked recipe."""
 
+import contextlib
 import dataclasses
 import json
 import re
@@ -10,7 +11,7 @@ from typing import Any
 import yaml
 
 from cytoray import storage
-from cytoray.errors import UserError, suggest
+from cytoray.errors import Outage, UserError, suggest
 from cytoray.methods.base import Method, Recipe
 from cytoray.recipes import is_recipe_file, override, parse_yaml
 
@@ -62,7 +63,8 @@ class DefaultRecipe:
             storage.write_json(self._note, {"format": _FORMAT, "large": self._is_large})
 
     def forget(self) -> None:
-        storage.remove_file(self._note)
+        with contextlib.suppress(Outage):  # The job has succeeded by now.
+            storage.remove_file(self._note)
 
 
 def recipe_file(recipe: Recipe) -> bytes:

@@ -1,6 +1,7 @@
 """Seeing a job through: in this process, or on Ray's workers, which may be lost."""
 
 import contextlib
+import threading
 from collections import deque
 from collections.abc import Sequence
 from typing import Protocol
@@ -11,7 +12,7 @@ from cytoray.cluster.admission import nodes_for_training
 from cytoray.cluster.connection import cluster_exists, connected
 from cytoray.cluster.workers import Workers, size_workers
 from cytoray.data.training_tiles import Part, TrainingTiles
-from cytoray.errors import Outage
+from cytoray.errors import Outage, UserError
 from cytoray.methods.job import Job, Trained
 from cytoray.slides.images import read_ahead
 from cytoray.tracking.outbox import Outbox
@@ -22,6 +23,7 @@ from cytoray.training.task import Progress, Reporter
 from cytoray.workflows.progress import Display
 
 _ATTEMPTS = 3
+_ALONE = threading.Lock()  # Threads would draw from one another's random numbers.
 
 
 class Team(Protocol):
@@ -54,12 +56,8 @@ def fit(job: Job, store: TrainingTiles, team: Team, run: Run | None, display: Di
             logged.add((progress.stage, progress.step))
             outbox.post(lambda: run.log_progress([progress]))
 
-    try:
+    with outbox:
         trained = team.train(job, store, report)
-    except BaseException:
-        outbox.discard()
-        raise
-    outbox.drain()
     if run:
         run.complete(entry for stage in trained.stages for entry in stage.outcome.history)
     return trained
@@ -73,8 +71,14 @@ class _ThisProcess:
         deque(read_ahead(Part.write, parts), maxlen=0)
 
     def train(self, job: Job, store: TrainingTiles, report: Reporter) -> Trained:
-        with torch.random.fork_rng(), tuned():  # The caller's random numbers are its own.
-            return job(Feed(store, local_device()), report)
+        """The caller keeps its random numbers and its mode, and gets the GPU's memory back."""
+        try:
+            with _ALONE, torch.random.fork_rng(), torch.inference_mode(False), torch.enable_grad(), tuned():
+                return job(Feed(store, local_device()), report)
+        except torch.OutOfMemoryError as error:
+            raise UserError("The GPU ran out of memory. Lower micro_batch, or the batch_size.") from error
+        finally:
+            torch.cuda.empty_cache()
 
 
 class _RayWorkers:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from cytoray import storage
 from cytoray.cluster.admission import offers_gpus
 from cytoray.cluster.connection import cluster_exists, connected
 from cytoray.data.additions import absorb, open_addition
@@ -143,6 +144,12 @@ def describe(dataset: Dataset, display: Display) -> None:
     display.say(f"{counts['images']:,} {kind} in {counts['groups']:,} groups ({splits}), {counts['objects']:,} objects")
     for note in dataset.notes:
         display.say(f"Note: {note}")
+
+
+def data_key(dataset: Dataset) -> str:
+    """Changes with all that a score or its interval depends on."""
+    groups = [(sample.group, sample.label) for sample in dataset.samples]
+    return storage.digest([dataset.fingerprint(), dataset.hierarchy.classes, dataset.mpp, groups])
 
 
 def default_name(method: str, dataset: Dataset) -> str:

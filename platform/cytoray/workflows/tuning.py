@@ -127,8 +127,7 @@ def tune(
         runs.parent.log_parameters({"objective": ", ".join(objectives), "searched": ", ".join(searched.fields)})
 
         paper = plain_settings(method.recipes["paper"])
-        outbox = Outbox(display.say)
-        stack.callback(outbox.drain)
+        outbox = stack.enter_context(Outbox(display.say))
         listeners = PostedRuns(runs, outbox), TrialDisplay(display, study, budget)
         search = Search(
             study, budget, slots, partial(propose, study, searched.parameters, paper, seed), prepare, listeners
@@ -168,9 +167,8 @@ def _definition(space: Space, changes: Mapping[str, Any], base: Recipe, dataset:
     recipe = files.read_text(space.recipe) if space.recipe and is_recipe_file(space.recipe) else space.recipe
     parameters = [dataclasses.asdict(parameter) for parameter in space.parameters]
     weights = [value for value in plain_settings(base).values() if str(value).endswith(".safetensors")]
-    groups = [(sample.group, sample.label) for sample in dataset.samples]
     return {
-        "data": files.digest([dataset.fingerprint(), dataset.hierarchy.classes, dataset.mpp, groups]),
+        "data": inputs.data_key(dataset),
         "weights": [files.digest(files.read_bytes(uri)) for uri in weights],
         "method": space.method,
         "recipe": recipe,
