@@ -27,7 +27,10 @@ class Inputs:
         def draw(folder: Path) -> None:
             write_smears(str(folder), Smears(count, self.side, self.side, fields_per_slide=1, seed=SEED))
             for sample in open_dataset(str(folder)).samples:
-                Image.fromarray(masks.read_mask(sample)).save(self.mask(count, sample.name))
+                mask = masks.read_mask(sample)
+                (Image.new("L", sample.size) if mask is None else Image.fromarray(mask)).save(
+                    self.mask(count, sample.name)
+                )
 
         return self._kept(f"fields-{self.side}-{count}", draw)
 

@@ -13,22 +13,12 @@ from unittest.mock import patch
 import ray
 from ray._private import ray_constants
 
-from cytoray.cluster.environment import head_environment, job_runtime_env
+from cytoray.cluster.environment import cluster_address, head_environment, job_runtime_env
 from cytoray.errors import UserError
 
 _PACKAGE = Path(__file__).parents[1]
 _WORKER_VARIABLES = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5"}
 _TOKEN = secrets.token_hex(32)  # One per process, since Ray keeps the first that it reads.
-
-
-def cluster_address() -> str | None:
-    """The cluster to join. An http address is where jobs are submitted, and no driver can join it."""
-    address = os.environ.get("RAY_ADDRESS", "")
-    return None if address.startswith("http") or address in ("", "local") else address
-
-
-def cluster_exists() -> bool:
-    return ray.is_initialized() or cluster_address() is not None
 
 
 @contextlib.contextmanager

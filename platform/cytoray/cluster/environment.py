@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,17 @@ def head_environment(private_home: Path) -> dict[str, str]:
         "CYTORAY_HOME": str(storage.home()),
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(home / ".cache"),
     }
+
+
+def cluster_address() -> str | None:
+    """The cluster to join. An http address is where jobs are submitted, and no driver can join it."""
+    address = os.environ.get("RAY_ADDRESS", "")
+    return None if address.startswith("http") or address in ("", "local") else address
+
+
+def cluster_exists() -> bool:
+    """Without importing Ray."""
+    return ("ray" in sys.modules and sys.modules["ray"].is_initialized()) or cluster_address() is not None
 
 
 def job_runtime_env() -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from importlib.metadata import version
 
-from cytoray.cluster.connection import cluster_address
+from cytoray.cluster.environment import cluster_address
 from cytoray.cluster.growth import can_grow, total
 from cytoray.cluster.nodes import faults_on, live_nodes
 from cytoray.errors import UserError

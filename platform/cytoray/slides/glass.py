@@ -10,7 +10,7 @@ Finding = Literal["cells", "glass", "blur", "pen", "bubble"]
 
 # Lengths are in µm, and brightness runs from 0 to 255.
 _STAINED = 18
-_SMALLEST_AREA = 20
+_SMALLEST_AREA, _SOLID = 20, 5
 DIMMEST_GLASS = 170
 _INK_SHARE, _INK_GRAIN, _INK_WIDTH, _INK_EDGE = 0.75, 14, 45, 12
 _GREY, _RIM_LENGTH, _RIM_FILL, _RIM_EDGE = 14, 80, 0.35, 3
@@ -65,6 +65,8 @@ def glass_colour(pixels: np.ndarray) -> np.ndarray:
 
 
 def _holds_object(mask: np.ndarray) -> bool:
+    if _around(np.minimum, np.pad(mask, 1), _SOLID).any():  # Much quicker, and mostly enough.
+        return True
     return bool(mask.any() and np.bincount(ndimage.label(mask)[0].ravel())[1:].max() >= _SMALLEST_AREA)
 
 

@@ -9,7 +9,8 @@ from typing import Protocol
 import torch
 
 from cytoray.cluster.admission import nodes_for_training
-from cytoray.cluster.connection import cluster_exists, connected
+from cytoray.cluster.connection import connected
+from cytoray.cluster.environment import cluster_exists
 from cytoray.cluster.workers import Workers, size_workers
 from cytoray.data.training_tiles import Part, TrainingTiles
 from cytoray.errors import Outage, UserError

@@ -10,7 +10,8 @@ import torch
 
 from cytoray import storage
 from cytoray.cluster.admission import offers_gpus
-from cytoray.cluster.connection import cluster_exists, connected
+from cytoray.cluster.connection import connected
+from cytoray.cluster.environment import cluster_exists
 from cytoray.data.additions import absorb, open_addition
 from cytoray.data.cells import relabel
 from cytoray.data.dataset import Reading, open_dataset

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cytoray import storage
+from cytoray.cluster.environment import cluster_exists
 from cytoray.data import tile_store
 from cytoray.data.coverage import coverage_notes
 from cytoray.data.cutting import OUTSIDE, Cutting, Outcome, common_scale, needs_cutting
@@ -185,10 +186,9 @@ def _outcomes(
     tasks: list[Cutting], tiles: int, root: str, data: str, stack: contextlib.ExitStack, display: Display
 ) -> Iterator[Outcome]:
     """A few tiles are cut in threads before Ray would have started."""
-    from cytoray.cluster.connection import cluster_exists, connected  # A run that finds everything done needs no Ray.
-
     if tiles <= _FEW_TILES and not cluster_exists():
         return read_ahead(operator.call, tasks)
+    from cytoray.cluster.connection import connected
     from cytoray.cluster.nodes import check_shared, other_nodes
     from cytoray.cluster.tiles import run_tasks
 

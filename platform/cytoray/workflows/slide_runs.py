@@ -11,6 +11,7 @@ from pathlib import PurePath
 from typing import Any
 
 from cytoray import storage
+from cytoray.cluster.environment import cluster_exists
 from cytoray.data.groups import identities
 from cytoray.data.readers.reviewed import group_of
 from cytoray.data.samples import Sample
@@ -141,8 +142,6 @@ class SlideRun:
 
     def _is_small(self, strips: list[Strip]) -> bool:
         """Then starting Ray would take longer than it saves."""
-        from cytoray.cluster.connection import cluster_exists  # A run that finds everything done needs no Ray.
-
         pixels = sum(strip.covers * strip.tiling.width * strip.tiling.height for strip in strips)
         return pixels < _FEW_PIXELS and self.workers is None and not cluster_exists()
 

@@ -49,7 +49,9 @@ def _read_document(uri: str, document: dict[str, Any]) -> tuple[list[Sample], tu
         width, height = (int(parse_number(image.get(side) or 0, place, side)) for side in ("width", "height"))
         size = (width, height) if width and height else None
         samples[str(image["id"])] = Sample(image["file_name"].strip(), size=size, sources=sources_in(image))
-    for number, entry in enumerate(document["annotations"], start=1):
+    entries = document["annotations"]
+    outlines, nuclei = (_outlines([entry.get(key) for entry in entries]) for key in ("segmentation", "nuclei"))
+    for number, (entry, outline, nucleus) in enumerate(zip(entries, outlines, nuclei, strict=True), start=1):
         place = f"{uri}, annotation {entry.get('id', number)}"
         for key, known, section in (("image_id", samples, "images"), ("category_id", classes, "categories")):
             if str(entry.get(key)) not in known:
@@ -60,13 +62,18 @@ def _read_document(uri: str, document: dict[str, Any]) -> tuple[list[Sample], tu
         said = entry.get("cluster", (entry.get("attributes") or {}).get("cluster", entry.get("iscrowd") or None))
         cluster = None if said is None else str(said).casefold() in ("1", "true", "yes")
         box, label = (x, y, x + box_width, y + box_height), classes[str(entry["category_id"])]
-        cell = Cell(box, label, place, cluster, _outline(entry.get("segmentation")), _outline(entry.get("nuclei")))
+        cell = Cell(box, label, place, cluster, outline, nucleus)
         samples[str(entry["image_id"])].cells.append(cell)
     return list(samples.values()), tuple(classes.values())
 
 
-def _outline(polygons: Any) -> shapely.Geometry | None:
-    """None for a run-length mask, and for the placeholders that converters write."""
-    listed = polygons if isinstance(polygons, list) else []
-    drawn = [points for points in listed if isinstance(points, list) and len(points) >= 6 and len(points) % 2 == 0]
-    return shapely.union_all([shapes.polygon(shapes.coordinates(points)) for points in drawn]) if drawn else None
+def _outlines(values: list[Any]) -> list[shapely.Geometry | None]:
+    """None for a run-length mask, and for the placeholders that converters write. All at once, since there are many."""
+    drawn = [[points for points in value if _is_ring(points)] if isinstance(value, list) else [] for value in values]
+    made = iter(shapes.polygons([points for rings in drawn for points in rings]))
+    parts = ([next(made) for _ in rings] for rings in drawn)
+    return [shapely.union_all(own) if len(own) > 1 else own[0] if own else None for own in parts]
+
+
+def _is_ring(points: Any) -> bool:
+    return isinstance(points, list) and len(points) >= 6 and len(points) % 2 == 0

@@ -1,6 +1,7 @@
 """From what people draw to cells."""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,10 @@ from cytoray.errors import counted
 
 def coordinates(values: Iterable[Any]) -> np.ndarray:
     """Shape (points, 2). Tools write no thousands marks, so a comma is their locale's decimal point."""
-    numbers = np.array([value.replace(",", ".") if isinstance(value, str) else value for value in values], float)
+    values = list(values)
+    if str in set(map(type, values)):
+        values = [value.replace(",", ".") if isinstance(value, str) else value for value in values]
+    numbers = np.array(values, float)
     if not np.isfinite(numbers).all():
         raise ValueError("a coordinate is not a number")
     return numbers.reshape(-1, 2)
@@ -25,6 +29,17 @@ def polygon(points: np.ndarray, holes: Sequence[np.ndarray] = ()) -> Geometry:
         return shapely.LineString([(0, 0), (0, 0)])
     drawn = shapely.Polygon(points, holes)
     return drawn if drawn.is_valid else shapely.make_valid(drawn, method="structure")
+
+
+def polygons(rings: Sequence[Sequence[Any]]) -> list[Geometry]:
+    """`polygon` of many rings, each x, y, x, y and so on for at least three points."""
+    if not rings:
+        return []
+    owners = np.repeat(np.arange(len(rings)), [len(ring) // 2 for ring in rings])
+    drawn = shapely.polygons(shapely.linearrings(coordinates(chain.from_iterable(rings)), indices=owners))
+    crossed = ~shapely.is_valid(drawn)
+    drawn[crossed] = shapely.make_valid(drawn[crossed], method="structure")
+    return drawn.tolist()
 
 
 def ellipse(x: float, y: float, across: float, down: float) -> Geometry:
