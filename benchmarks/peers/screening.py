@@ -2,6 +2,7 @@
 
 import numpy as np
 import openslide
+import timm  # noqa: F401  # Not at the model's loading, which is timed.
 import torch
 from PIL import Image
 from torch.utils.data import Dataset
