@@ -25,13 +25,17 @@ def live_nodes() -> list[Record]:
     return [node for node in ray.nodes() if node["Alive"]]
 
 
+def this_node() -> str:
+    return ray.get_runtime_context().get_node_id()
+
+
 def other_nodes() -> list[Record]:
-    here = ray.get_runtime_context().get_node_id()
+    here = this_node()
     return [node for node in live_nodes() if node["NodeID"] != here]
 
 
 def on_this_node() -> NodeAffinitySchedulingStrategy:
-    return NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    return NodeAffinitySchedulingStrategy(this_node(), soft=False)
 
 
 def faults_on(nodes: Sequence[Record], check: Callable[[], None], seconds: float) -> list[str]:

@@ -14,13 +14,15 @@ import ray
 from ray.train._internal.utils import get_address_and_port
 from ray.train.backend import Backend, BackendConfig
 
+from cytoray.cluster.nodes import this_node
+
 _PATIENCE = timedelta(minutes=30)
 
 
 def unite(call: Callable[..., ray.ObjectRef], count: int, gpus: float) -> None:
     """`call(rank, function, *arguments)` runs a function on one worker."""
     if count > 1:
-        nodes = set(ray.get([call(rank, _node) for rank in range(count)]))
+        nodes = set(ray.get([call(rank, this_node) for rank in range(count)]))
         place = ray.get(call(0, _meeting_place, len(nodes) == 1))
         backend = "nccl" if gpus == 1 else "gloo"  # NCCL refuses two workers on one GPU.
         ray.get([call(rank, join_group, backend, place, rank, count) for rank in range(count)])
@@ -57,10 +59,6 @@ class _Backend(Backend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         gpus = worker_group.get_resources_per_worker().get("GPU", 0)
         unite(worker_group.execute_single_async, len(worker_group), gpus)
-
-
-def _node() -> str:
-    return ray.get_runtime_context().get_node_id()
 
 
 def _meeting_place(one_node: bool) -> str:

@@ -134,7 +134,7 @@ class Cutting:
         try:
             with decoding(uri), open_slide(uri) if self.sample.scan else PlainSlide(read_sample(self.sample)) as slide:
                 if self.with_thumbnail:
-                    outcome.thumbnail = _encoded(np.asarray(slide.thumbnail(_OVERVIEW)))
+                    outcome.thumbnail = _as_jpeg(np.asarray(slide.thumbnail(_OVERVIEW)))
                 for block in self.blocks:
                     self._write(slide, block, outcome)
         except UserError as error:
@@ -147,7 +147,7 @@ class Cutting:
             window = self.grid.window(place)
             cells = [moved(cell, 1, -np.array(window[:2])) for cell in cells]
             outcome.tiles.append({"file": f"{part}#{len(rows)}", **self._describe(place, cells)})
-            rows.append({"jpeg": _encoded(pixels), "mask": self._mask(cells, (pixels.shape[1], pixels.shape[0]))})
+            rows.append({"jpeg": _as_jpeg(pixels), "mask": self._mask(cells, (pixels.shape[1], pixels.shape[0]))})
         if rows:
             content = io.BytesIO()
             table = pa.Table.from_pylist(rows, _SCHEMA)
@@ -193,9 +193,9 @@ class Cutting:
     def _mask(self, cells: list[Cell], size: tuple[int, int]) -> bytes | None:
         if self.sample.mask:
             whole = Image.fromarray(masks.read_mask(self.sample))  # type: ignore[arg-type]
-            return _encoded(np.asarray(whole.resize(size, Image.Resampling.NEAREST)), "PNG")
+            return encode(whole.resize(size, Image.Resampling.NEAREST), "PNG")
         drawn = masks.draw_cells(cells, size)
-        return None if drawn is None else _encoded(drawn, "PNG")
+        return None if drawn is None else encode(Image.fromarray(drawn), "PNG")
 
     def _owner(self, box: np.ndarray) -> Place:
         return self.grid.place_of(*np.reshape(box, (2, 2)).mean(0).round(1))
@@ -212,8 +212,6 @@ def _text(shape: shapely.Geometry | None) -> str | None:
     return None if shape is None else shapely.to_wkt(shapely.normalize(shape), rounding_precision=2)
 
 
-def _encoded(pixels: np.ndarray, format: str = "JPEG") -> bytes:
-    """Anew, so that no metadata of the source comes along."""
-    if format == "JPEG":  # Pillow's encoder would hold up the other threads.
-        return bytes(imagecodecs.jpeg8_encode(np.ascontiguousarray(pixels), 95, subsampling="444"))
-    return encode(Image.fromarray(pixels), format)
+def _as_jpeg(pixels: np.ndarray) -> bytes:
+    """Anew, so that no metadata of the source comes along. Pillow's encoder would hold up the other threads."""
+    return bytes(imagecodecs.jpeg8_encode(np.ascontiguousarray(pixels), 95, subsampling="444"))
