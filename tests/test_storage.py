@@ -30,6 +30,14 @@ def test_a_server_that_fails_is_no_empty_folder_and_no_damaged_file(monkeypatch,
         raise error
 
 
+def test_no_answer_is_an_outage_within_a_job_and_a_mistake_at_its_start(monkeypatch):
+    fail(monkeypatch, RuntimeError("No connection"), "exists")
+    with pytest.raises(Outage):
+        storage.exists(FILE)
+    with pytest.raises(UserError, match="Check the address"):
+        storage.check_exists(FILE)
+
+
 def test_a_folder_that_may_not_be_listed_is_not_passed_over(monkeypatch):
     assert storage.list_files("memory://absent") == []
     fail(monkeypatch, PermissionError(errno.EACCES, "Permission denied"), "ls")

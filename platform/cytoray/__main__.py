@@ -1,3 +1,3 @@
-from cytoray.cli.app import main
+from cytoray.cli.app import run
 
-main()
+run()

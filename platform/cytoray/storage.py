@@ -21,6 +21,7 @@ from fsspec.implementations.local import LocalFileSystem
 from cytoray.errors import Explained, Outage, UserError, without_credentials
 
 FULL_DISK = "Free some space, as with `cytoray stages prune`; the same command then carries on."
+_CHECK_ACCESS = "Check the address and your credentials."
 _ABOUT_A_FILE = FileNotFoundError, FileExistsError, PermissionError, IsADirectoryError, NotADirectoryError
 _LEFT_BY_SYSTEMS = ".", "__MACOSX", "lost+found", "$RECYCLE.BIN", "System Volume Information"
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -67,11 +68,20 @@ def absolute(uri: str | Path) -> str:
 
 
 def exists(uri: str) -> bool:
-    filesystem, path = locate(uri)
     try:
-        return filesystem.exists(path)
-    except Exception as error:  # Each storage's driver has its own errors for keys and connections.
-        raise UserError(f"Cannot reach {uri}: {error}. Check the address and your credentials.") from error
+        with _opened(uri) as (filesystem, path):
+            return filesystem.exists(path)
+    except OSError as error:
+        raise UserError(f"Cannot reach {uri}: {error}. {_CHECK_ACCESS}") from error
+
+
+def check_exists(uri: str) -> None:
+    """Of what a user has named. At this first contact, a wrong address is likelier than an outage."""
+    try:
+        if not exists(uri):
+            raise UserError(f"{uri} does not exist. Check the path; a submitted job looks for it on the head node.")
+    except Outage as error:
+        raise UserError(f"{error} {_CHECK_ACCESS}") from error
 
 
 def is_file(uri: str) -> bool:
@@ -206,7 +216,7 @@ def check_writable(folder: str) -> None:
     except UserError as error:
         raise UserError(f"{str(error).replace(probe, f'in {folder}')} Choose another folder.") from error
     except Outage as error:
-        raise UserError(f"{str(error).replace(probe, folder)} Check the address and your credentials.") from error
+        raise UserError(f"{str(error).replace(probe, folder)} {_CHECK_ACCESS}") from error
     remove_file(probe)
 
 

@@ -53,6 +53,15 @@ def test_the_best_weights_are_kept_and_patience_ends_training(feed):
     assert task.model.weight.item() == task.seen[1] != task.seen[3]
 
 
+def test_without_validations_the_last_average_is_kept(feed):
+    checked, unchecked, plain = (copy.deepcopy(task) for task in [Regression()] * 3)
+    for task, validations, average in ((checked, 1, 0.5), (unchecked, 0, 0.5), (plain, 0, 0)):
+        schedule = Schedule(steps=13, validations=validations, average=average)
+        assert fit("toy", task, schedule, feed, Runtime(), lambda _: None).best_step == 13
+    assert unchecked.seen == []
+    assert unchecked.model.weight.item() == checked.model.weight.item() != plain.model.weight.item()
+
+
 def test_a_diverged_stage_stops_and_publishes_nothing(feed, tmp_path):
     stage = Stage("toy", Schedule(steps=50), None, lambda *_: Regression(factor=math.nan))
     start = store_weights({}, str(tmp_path / "start"))

@@ -7,7 +7,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from cytoray import periodic, storage
+from cytoray import storage, threads
 from cytoray.cli.operations import register
 from cytoray.errors import UserError
 from cytoray.workflows import leases
@@ -71,7 +71,7 @@ def test_a_jobs_own_files_are_recognised(smears, tmp_path):
 
 
 def test_nothing_is_removed_while_a_job_runs_however_long(tmp_path, monkeypatch):
-    monkeypatch.setattr(periodic, "_SECONDS", 0.01)
+    monkeypatch.setattr(threads, "_SECONDS", 0.01)
     write(tmp_path, CACHED, days=31)
     with leases.in_use(str(tmp_path), print):
         (own,) = (tmp_path / "leases").glob("job-*")

@@ -36,7 +36,7 @@ from cytoray.cli.options import (
 from cytoray.errors import Outage, UserError, some
 from cytoray.methods import METHODS
 from cytoray.recipes import parse_settings
-from cytoray.startup import collect_rarely
+from cytoray.startup import collect_rarely, run_and_leave
 from cytoray.workflows.masking import masked_output
 from cytoray.workflows.progress import Display
 
@@ -346,3 +346,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except Outage as error:
         print(f"Error: {error} The same command carries on.", file=sys.stderr)
         sys.exit(1)
+
+
+def run() -> None:
+    """The program `cytoray`."""
+    run_and_leave(main)

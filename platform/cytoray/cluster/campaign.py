@@ -15,7 +15,7 @@ from ray.tune.search import Searcher
 
 from cytoray.cluster.crew import Crew, Order
 from cytoray.cluster.workers import Workers
-from cytoray.errors import UserError
+from cytoray.errors import Outage, UserError
 from cytoray.methods.job import Trained
 from cytoray.tuning.search import Search
 from cytoray.tuning.work import FinalWork
@@ -87,9 +87,11 @@ class _Searcher(Searcher):
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         if error or result is None:
-            raise UserError("Ray lost a trial; a node may have gone. Run the same command to carry on.")
+            raise Outage("Ray lost a trial; a node may have gone.")
         kind, content, number = result["kind"], result["content"], self._numbers.pop(trial_id, 0)
-        if kind == "halted" or (self._ending and kind == "failed"):
+        if kind == "halted":
+            raise content
+        if self._ending and kind == "failed":
             raise UserError(content)
         if self._ending:
             self.final_result = pickle.loads(content)

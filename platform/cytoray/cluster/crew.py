@@ -11,7 +11,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from cytoray.cluster.rendezvous import unite
 from cytoray.cluster.workers import Workers
-from cytoray.errors import Explained
+from cytoray.errors import Explained, UserError
 from cytoray.startup import collect_rarely
 
 
@@ -49,7 +49,8 @@ class Crew(tune.Trainable):
         except RayError as error:
             self.cleanup()
             reason = str(error).strip().rpartition("\n")[2]
-            return {"kind": "halted", "content": f"A trial's workers could not start: {reason}", "done": True}
+            problem = UserError(f"A trial's workers could not start: {reason}")
+            return {"kind": "halted", "content": problem, "done": True}
         try:
             work, self._begun = None if self._begun else self._order.work, True
             kind, content = ray.get([actor.advance.remote(work) for actor in self._actors])[0]
@@ -57,7 +58,7 @@ class Crew(tune.Trainable):
             self.cleanup()
             cause = getattr(error, "cause", None)
             if isinstance(cause, Explained):
-                kind, content = "halted", str(cause)
+                kind, content = "halted", cause
             elif self._retried:
                 kind, content = "failed", str(cause) if cause else _death(error)
             else:

@@ -47,8 +47,7 @@ def survey(uri: str, reading: Reading | None = None, usual: Hierarchy | None = N
     uri, reading = storage.absolute(uri), reading or Reading()
     if reading.mpp is not None:
         check_mpp(reading.mpp)
-    if not storage.exists(uri):
-        raise UserError(f"{uri} does not exist. Check the path; a submitted job looks for it on the head node.")
+    storage.check_exists(uri)
     given = load_hierarchy(reading.hierarchy) if reading.hierarchy else usual
     dataset = (_from_store if tile_store.is_store(uri) else _from_files)(uri, reading, given)
     dataset.notes += coverage_notes(dataset)

@@ -10,13 +10,14 @@ _SIDE = 32
 _NOISE = 1.5  # Grey levels. Less contrast than this is compression's, and not the image's.
 _SAME = 0.95
 _FREQUENCIES, _CANDIDATES = 7, 6
+_BLUR = ndimage.gaussian_filter1d(np.eye(_SIDE, dtype=np.float32), 1.5, axis=0)  # Quicker than filtering each.
 
 
 def sketch(image: Image.Image) -> bytes:
     """Local contrast, evened out, so that what many images share, such as a deposit's round edge, does not decide."""
     grey = np.asarray(image.convert("F").resize((_SIDE, _SIDE), Image.Resampling.BICUBIC, reducing_gap=4))
-    detail = grey - ndimage.gaussian_filter(grey, 1.5)
-    evened = detail / (np.sqrt(ndimage.gaussian_filter(detail**2, 1.5)) + _NOISE)
+    detail = grey - _BLUR @ grey @ _BLUR.T
+    evened = detail / (np.sqrt(_BLUR @ detail**2 @ _BLUR.T) + _NOISE)
     return (evened * 40).round().clip(-127, 127).astype(np.int8).tobytes() if detail.std() > _NOISE / 5 else b""
 
 

@@ -175,6 +175,10 @@ class Dataset:
     slides: "Dataset | None" = None
     """Labelled slides, to fit the grades to."""
 
+    @property
+    def short_name(self) -> str:
+        return "synthetic" if self.synthetic else self.uri.partition("?")[0].rpartition("/")[2] or self.uri
+
     def is_normal(self, label: str | None) -> bool:
         entry = self.hierarchy.find(label or "")
         return entry is not None and entry.normal

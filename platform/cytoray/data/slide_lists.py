@@ -7,15 +7,14 @@ from cytoray.data.samples import Sample
 from cytoray.data.sources import data_files, gather, pictures_among
 from cytoray.errors import UserError, counted
 from cytoray.slides.files import is_slide, stem
-from cytoray.slides.images import read_ahead
+from cytoray.threads import read_ahead
 
 _UNREAD_FORMATS = (".kfb", ".isyntax", ".i2syntax", ".sdpc", ".vsi", ".tmap", ".mdsx", ".zyp", ".nd2", ".lif", ".jp2")
 
 
 def list_slides(uri: str) -> tuple[list[Sample], list[str]]:
     """With what a manifest or annotations say of each, and notes. One that is listed and missing has no `uri`."""
-    if not storage.exists(uri):
-        raise UserError(f"{uri} does not exist. Check the path; a submitted job looks for it on the head node.")
+    storage.check_exists(uri)
     files = [] if storage.is_file(uri) else data_files(uri)
     pictures = pictures_among(uri, files)
     foreign = {file.removeprefix(f"{uri}/"): file for file in files if file.lower().endswith(_UNREAD_FORMATS)}

@@ -1,7 +1,7 @@
 """A slide as the tiles that a model takes, read a block at a time and without those of empty glass."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import batched, product
 
 import numpy as np
@@ -28,6 +28,13 @@ class Block:
     """The others, by their place in `Tiling.origins`."""
     squamous_cells: int = 0
     problem: str = ""
+
+    def split(self, pixels: np.ndarray, size: int) -> Iterator[tuple["Block", np.ndarray]]:
+        """First one without tiles, and then a block for each batch."""
+        yield replace(self, covers=self.covers - len(self.tiles), tiles=[]), _NOTHING
+        for start in range(0, len(self.tiles), size):
+            tiles = self.tiles[start : start + size]
+            yield Block(self.slide, len(tiles), tiles), pixels[start : start + size]
 
 
 @dataclass(frozen=True)

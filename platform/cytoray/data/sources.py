@@ -11,7 +11,7 @@ from cytoray.data.samples import Annotations
 from cytoray.data.tile_store import INDEX
 from cytoray.errors import UserError, counted
 from cytoray.slides.files import find_pictures, is_picture, is_slide, stem
-from cytoray.slides.images import read_ahead
+from cytoray.threads import read_ahead
 
 SCREENING_INDEX = "screening.json"
 """Marks a folder as the output of `screen`, whose files are a model's guesses."""

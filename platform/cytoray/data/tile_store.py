@@ -12,7 +12,7 @@ from cytoray.data.hierarchy import BUILT_IN, FLAT, Hierarchy
 from cytoray.data.samples import Annotations, Cell, Dataset, Sample, Scan, Tile
 from cytoray.errors import UserError, counted
 from cytoray.recipes import restore
-from cytoray.slides.images import read_ahead
+from cytoray.threads import read_ahead
 
 FORMAT = 1
 INDEX, TILES, OVERVIEW = "cytoray.json", "tiles.json", "overview.jpg"

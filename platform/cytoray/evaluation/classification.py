@@ -11,7 +11,7 @@ from cytoray.data.hierarchy import Hierarchy
 from cytoray.data.samples import NORMAL, Sample
 from cytoray.data.tables import fold
 from cytoray.evaluation.intervals import bootstrap, if_defined, widened
-from cytoray.evaluation.screening import auc, mean
+from cytoray.evaluation.screening import auc_of_ranks, mean, ranks_of
 
 Level = Literal["finest", "middle", "binary"]
 LEVELS: tuple[Level, ...] = ("finest", "middle", "binary")
@@ -100,15 +100,14 @@ class Classification:
 
     def at_level(self, level: Level, weights: np.ndarray) -> dict[str, float]:
         """With more than two classes, the last three are means over those with cells, each against the rest."""
-        matrix, summed = self.confusion(level, weights), self.probabilities @ self.taxonomy.levels[level]
+        matrix, truth = self.confusion(level, weights), self.truth[level]
         own, right, present = matrix.sum(1), matrix.diagonal(), np.flatnonzero(matrix.sum(1))
         with np.errstate(invalid="ignore", divide="ignore"):
             recall, passed = right / own, 1 - (matrix.sum(0) - right) / (own.sum() - own)
             accuracy = right.sum() / own.sum()
         scored = [1] if level == "binary" else present.tolist()
-        areas = np.array(
-            [auc(summed[:, name], self.truth[level] == name, weights * (self.truth[level] >= 0)) for name in scored]
-        )
+        counted = weights * (truth >= 0)
+        areas = np.array([auc_of_ranks(self._ranks[level][name], truth == name, counted) for name in scored])
         means = {
             "balanced_accuracy": recall[present],
             "sensitivity": recall[scored],
@@ -116,6 +115,12 @@ class Classification:
             "auc": areas,
         }
         return {"accuracy": float(accuracy), **{name: mean(each, np.ones(len(each))) for name, each in means.items()}}
+
+    @cached_property
+    def _ranks(self) -> dict[Level, list[np.ndarray]]:
+        """Of the cells, by the probability of each name."""
+        levels = self.taxonomy.levels.items()
+        return {level: list(map(ranks_of, (self.probabilities @ members).T)) for level, members in levels}
 
     def calibration(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Per tenth of the highest probability: the cells, and their summed confidence and correctness."""

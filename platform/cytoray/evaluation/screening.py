@@ -72,7 +72,15 @@ class Units(NamedTuple):
 
 def auc(scores: np.ndarray, abnormal: np.ndarray, weights: np.ndarray) -> float:
     """The chance that an abnormal case scores above a normal one, with ties as half. NaN without both."""
-    ranks = np.unique(scores, return_inverse=True)[1]
+    return auc_of_ranks(ranks_of(scores), abnormal, weights)
+
+
+def ranks_of(scores: np.ndarray) -> np.ndarray:
+    return np.unique(scores, return_inverse=True)[1]
+
+
+def auc_of_ranks(ranks: np.ndarray, abnormal: np.ndarray, weights: np.ndarray) -> float:
+    """For many weightings of the same scores, which are then sorted once."""
     sick, healthy = (np.bincount(ranks, weights * side) for side in (abnormal, ~abnormal))
     pairs = sick.sum() * healthy.sum()
     return float(sick @ (healthy.cumsum() - healthy / 2) / pairs) if pairs else np.nan
@@ -85,7 +93,7 @@ def flagging(flagged: np.ndarray, abnormal: np.ndarray, weights: np.ndarray) -> 
 
 
 def mean(values: np.ndarray, weights: np.ndarray) -> float:
-    return float(values @ weights / weights.sum()) if weights.sum() else np.nan
+    return float(values @ weights / total) if (total := weights.sum()) else np.nan
 
 
 def choose_threshold(scores: np.ndarray, abnormal: np.ndarray, sensitivity: float | None, specificity: float) -> float:

@@ -18,6 +18,7 @@ from cytoray.training.stages import StageResult, read_weights, run_stages, sourc
 from cytoray.training.task import Reporter, Runtime
 
 _PACKAGE = Path(__file__).parents[1]
+_FITTING_BYTES = 2**26  # So that scoring need not look again at the validation cells that calibrated it.
 _SHARED_SOURCE = ("augment", "evaluation", "training", "methods", "methods/rcnn", "methods/cells")
 
 
@@ -68,6 +69,7 @@ class Job:
         stages = run_stages(self.plan.stages, self.start, self.source, self.root, feed, runtime, report)
         method, weights = get_method(self.method), stages[-1].weights if stages else (self.start,)
         if method.fit:
+            feed = feed.remembering(_FITTING_BYTES)
             with autocast(feed.device, precision), feed.memo.frozen_at(weights[-1]):
                 fitted = method.fit(self.plan.network, read_weights(*weights), feed, self.seed)
             file = store_weights(fitted, f"{self.root}/fitted") if collectives.rank() == 0 else ""

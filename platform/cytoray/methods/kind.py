@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from functools import partial
+from itertools import batched
 from typing import Any, ClassVar, Literal, Protocol, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from cytoray.evaluation.findings import Findings
 from cytoray.evaluation.windows import merge_tiles
 from cytoray.training import collectives
 from cytoray.training.feed import Batch, Feed, split_batch
+from cytoray.training.hardware import side_by_side
 
 Outputs = tuple[Tensor, ...]
 
@@ -123,10 +125,14 @@ class Kind[Found](ABC):
     @torch.no_grad()
     def score_split(self, predictor: Predictor, feed: Feed, split: Split, samples: Sequence[Sample]) -> list[Found]:
         """One result per sample, on every worker. Each image is scored by exactly one of them."""
-        tiles: dict[int, dict[int, Found]] = defaultdict(dict)
-        for batch in surveyed(predictor, feed, split):
+
+        def decided(batch: Batch) -> Iterator[tuple[int, int, Found]]:
             found = self.on_host(predictor.decide(batch))
-            for image, tile, result in zip(batch["image"].tolist(), batch["tile"].tolist(), found, strict=True):
+            return zip(batch["image"].tolist(), batch["tile"].tolist(), found, strict=True)
+
+        tiles: dict[int, dict[int, Found]] = defaultdict(dict)
+        for results in surveyed(predictor, feed, split, then=decided):
+            for image, tile, result in results:
                 tiles[image][tile] = result
         own = [
             (image, self.merge([found[n] for n in sorted(found)], feed.store.tiling, samples[image].size or (0, 0)))
@@ -148,10 +154,12 @@ class Kind[Found](ABC):
                 sizes.append(image.size)
                 yield from tiling.cut(image)
 
-        stream, waiting = tiles(), list[Found]()
-        while batch := list(islice(stream, batch_size(device, tiling))):
-            with torch.no_grad():
-                waiting += self.on_host(predict(torch.from_numpy(np.stack(batch)).to(device)))
+        def score(batch: Sequence[np.ndarray]) -> list[Found]:
+            return self.on_host(predict(torch.from_numpy(np.stack(batch)).to(device)))
+
+        waiting = list[Found]()
+        for found in side_by_side(score, batched(tiles(), batch_size(device, tiling)), device):
+            waiting += found
             while sizes and len(waiting) >= (count := len(tiling.origins(sizes[0]))):
                 yield self.merge(waiting[:count], tiling, sizes.pop(0))
                 del waiting[:count]
@@ -179,8 +187,12 @@ class Locating[Found](Kind[Found]):
 
 
 def surveyed(
-    predictor: Predictor, feed: Feed, split: Split, only: Callable[[Batch], Tensor] | None = None
-) -> Iterator[Batch]:
+    predictor: Predictor,
+    feed: Feed,
+    split: Split,
+    only: Callable[[Batch], Tensor] | None = None,
+    then: Callable[[Batch], Any] = lambda survey: survey,
+) -> Iterator[Any]:
     """The survey of this worker's tiles, or of those that `only` marks, from memory if an earlier trial made it."""
 
     def survey(_number: int, batch: Batch) -> Batch:
@@ -192,7 +204,8 @@ def surveyed(
             if len((chosen := {name: values[rows] for name, values in chunk.items()})["image"]):
                 yield from split_batch(chosen, batch_size(feed.device, feed.store.tiling))
 
-    return feed.memo.through(survey, batches(), [split, predictor.survey_settings])
+    settings = [split, predictor.survey_settings]
+    return feed.memo.through(survey, batches(), settings, then, partial(side_by_side, device=feed.device))
 
 
 def batch_size(device: torch.device, tiling: Tiling) -> int:

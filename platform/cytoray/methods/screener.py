@@ -1,6 +1,6 @@
 """A model applied to slides: to each block of tiles on a worker, and then to all that came back of one slide."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,7 @@ from cytoray.evaluation.grading import NEGATIVE, CutOffs
 from cytoray.methods import methods_of
 from cytoray.methods.kind import Locating, batch_size
 from cytoray.methods.trained import TrainedModel
+from cytoray.training.hardware import side_by_side
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,13 @@ class Screener:
         for start in range(0, len(block.tiles), size):
             found += self.kind.on_host(self.model.predict(torch.tensor(pixels[start : start + size])))
         return block, [self.kind.spots(each, tiling) for each in found]
+
+    def score_here(self, blocks: Iterable[tuple[Block, np.ndarray]]) -> Iterator[tuple[Block, list[Detections]]]:
+        """On all the cores of this process."""
+        self.model.build()
+        size = batch_size(self.model.device, self.model.card.tiling)
+        batches = (batch for block, pixels in blocks for batch in block.split(pixels, size))
+        return side_by_side(lambda batch: self(*batch), batches, self.model.device)
 
     def findings(self, strip: Strip, tiles: Mapping[int, Detections]) -> Findings:
         """Of the strip's whole slide, from those of its tiles that are not glass."""

@@ -19,8 +19,9 @@ from cytoray.evaluation.grading import Grading
 from cytoray.methods import get_method
 from cytoray.methods.kind import Outputs, Predictor
 from cytoray.recipes import restore
-from cytoray.slides.images import MAX_PIXELS, read_ahead
+from cytoray.slides.images import MAX_PIXELS
 from cytoray.slides.scale import check_mpp
+from cytoray.threads import read_ahead
 from cytoray.training.hardware import Precision, autocast, fastest_precision, local_device, tuned
 
 FORMAT = 1
@@ -78,6 +79,10 @@ class TrainedModel:
     def predictor(self) -> Predictor:
         return get_method(self.card.method).load(self.card.network, safetensors.torch.load(self._weights), self.device)
 
+    def build(self) -> Predictor:
+        """Before several threads each would."""
+        return self.predictor
+
     @cached_property
     def fingerprint(self) -> str:
         return storage.digest([self.card, storage.digest(self._weights)])
@@ -109,6 +114,7 @@ class TrainedModel:
 
     def _score(self, images: Iterable[Image.Image], mpp: float | None) -> Iterator[Any]:
         with tuned():
+            self.build()
             yield from self.kind.score_images(self.predict, images, self.tiling(mpp), self.device)
 
     def score_samples(self, samples: Iterable[Sample], mpp: float | None) -> Iterator[Any]:

@@ -124,6 +124,7 @@ def curves(history: Sequence[Progress], metrics: Mapping[str, str], title: str, 
         end = offsets.setdefault(progress.stage, end) + progress.step
         for metric in metrics.keys() & progress.metrics.keys():
             points[metric, progress.stage].append((end, progress.metrics[metric]))
+    metrics = {metric: metrics[metric] for metric in metrics if any(metric == name for name, _ in points)}
     for colour, (metric, label) in zip(COLOURS, metrics.items(), strict=False):
         for number, stage in enumerate(offsets):
             line = np.reshape(points[metric, stage], (-1, 2)).T

@@ -28,7 +28,7 @@ def report_files(
         name: name.removeprefix("weight_") for step in history for name in step.metrics if "weight_" in name
     }:
         charts["level_weights"] = figures.curves(history, weights, "WSGL's weights", prefix)
-    if any("val_ap" in progress.metrics for progress in history):
+    if sum("val_ap" in progress.metrics for progress in history) > 1:
         scores = {f"val_{metric}": wording.METRIC_NAMES[metric] for metric in ("ap", "ap50", "ap50_any")}
         charts["validation"] = figures.curves(history, scores, "Validation during training", prefix)
     return {

@@ -86,9 +86,8 @@ def cases(summary: Mapping[str, Any]) -> str:
 
 def few_groups(summary: Mapping[str, Any]) -> list[str]:
     count, which = _groups(summary), " with abnormal tiles" * ("abnormal_groups" in summary)
-    return [f"Intervals from only {count} groups{which} are too narrow. Add patients or slides."] * (
-        1 < count < _FEW_GROUPS
-    )
+    narrow, none = f"Intervals from only {count} groups{which} are too narrow", f"One group{which} gives no interval"
+    return [f"{narrow if count > 1 else none}. Add patients or slides."] * (0 < count < _FEW_GROUPS)
 
 
 def _groups(summary: Mapping[str, Any]) -> int:

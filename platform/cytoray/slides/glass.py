@@ -58,7 +58,7 @@ def _is_bare(small: np.ndarray, glass: np.ndarray) -> bool:
 def glass_colour(pixels: np.ndarray) -> np.ndarray:
     """Of the brightest pixels, but not of pure white if there is other glass: that is where nothing was scanned."""
     flat = pixels[::4, ::4].reshape(-1, 3)
-    scanned = flat[flat.min(1) < 255]
+    scanned = flat[(flat[:, 0] & flat[:, 1] & flat[:, 2]) < 255]
     if len(scanned) > len(flat) / 50 and (colour := np.percentile(scanned, 90, axis=0)).min() > 200:
         return colour
     return np.percentile(flat, 95, axis=0)

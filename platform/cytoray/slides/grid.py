@@ -9,7 +9,8 @@ Place = tuple[int, int]
 Rectangle = tuple[int, int, int, int]
 """x0, y0, x1, y1."""
 
-BLOCK = 8
+_BLOCK = 8
+_FEWEST_ACROSS = 3  # So that a small slide, too, keeps several cores busy.
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,9 @@ class Grid:
     def blocks(self) -> Iterator[Rectangle]:
         """Squares of neighbouring tiles, counted in tiles. One task reads one."""
         rows, columns = self.shape
-        for top, left in product(range(0, rows, BLOCK), range(0, columns, BLOCK)):
-            yield left, top, min(columns, left + BLOCK), min(rows, top + BLOCK)
+        side = min(_BLOCK, -(-max(rows, columns) // _FEWEST_ACROSS))
+        for top, left in product(range(0, rows, side), range(0, columns, side)):
+            yield left, top, min(columns, left + side), min(rows, top + side)
 
     def places(self, block: Rectangle) -> Iterator[Place]:
         return product(range(block[1], block[3]), range(block[0], block[2]))

@@ -1,9 +1,6 @@
 """Decoding and encoding plain images."""
 
 import io
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
@@ -13,7 +10,6 @@ from cytoray.errors import UserError
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
 MAX_PIXELS = 2 * 89_478_485  # Pillow's own limit.
 _QUARTER_TURNS = (5, 6, 7, 8)
-_READ_AHEAD = 4
 
 
 def is_image(uri: str) -> bool:
@@ -62,24 +58,3 @@ def to_rgb(image: Image.Image, upright: bool = True) -> Image.Image:
 def read_image(uri: str | None, upright: bool = True) -> Image.Image:
     assert uri is not None, "a checked sample has a file"
     return to_rgb(decode(storage.read_bytes(uri), uri), upright)
-
-
-def read_ahead[Source, Read](read: Callable[[Source], Read], sources: Iterable[Source]) -> Iterator[Read]:
-    """In order, a few at a time in threads, so that decoding overlaps the caller's work and memory stays bounded."""
-    with ThreadPoolExecutor(_READ_AHEAD) as pool:
-        waiting: deque[Future[Read]] = deque()
-        for source in sources:
-            waiting.append(pool.submit(read, source))
-            if len(waiting) > _READ_AHEAD:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-
-
-def made_ahead[Item](items: Iterator[Item]) -> Iterator[Item]:
-    """Each is made in a thread while the caller works on the one before. None of them may be None."""
-    with ThreadPoolExecutor(1) as pool:
-        following = pool.submit(next, items, None)
-        while (item := following.result()) is not None:
-            following = pool.submit(next, items, None)
-            yield item

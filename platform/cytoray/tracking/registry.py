@@ -151,8 +151,10 @@ def promote(name: str, version: int) -> None:
 
 def pinned(uri: str) -> str:
     """With the version in place of an alias, which may move."""
-    name, _, alias = uri.removeprefix("models:/").partition("@")
-    return next((entry.uri for entry in versions(name) if alias in entry.aliases), uri) if alias else uri
+    if aliased := re.fullmatch(r"models:/([^/@]+)@([^/@]+)", uri):
+        with contextlib.suppress(MlflowException):  # Fetching it has the better message.
+            return f"models:/{aliased[1]}/{server.connect().get_model_version_by_alias(*aliased.groups()).version}"
+    return uri
 
 
 def link(uri: str) -> str | None:

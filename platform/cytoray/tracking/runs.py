@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import mlflow
 from mlflow import MlflowClient
@@ -18,12 +18,14 @@ from mlflow.entities import Dataset as StoredDataset
 from mlflow.entities import DatasetInput, InputTag, Metric, Param, RunTag
 
 from cytoray import storage
-from cytoray.data.samples import Dataset
 from cytoray.errors import without_credentials
-from cytoray.periodic import each_minute
+from cytoray.threads import each_minute
 from cytoray.tracking import server
-from cytoray.training.task import Progress
 from cytoray.version import VERSION
+
+if TYPE_CHECKING:  # The registry need not wait for PyTorch.
+    from cytoray.data.samples import Dataset
+    from cytoray.training.task import Progress
 
 JOB, _HEARTBEAT = "job.key", "heartbeat"
 _SECONDS_OF_SILENCE = 900
@@ -51,16 +53,16 @@ class Run:
         page = f"#/experiments/{self.client.get_run(self.id).info.experiment_id}/runs/{self.id}"
         return f"{page}{f'/artifacts/{file}' * bool(file)}?{server.TRAINING_VIEW}"
 
-    def log_data(self, dataset: Dataset) -> None:
+    def log_data(self, dataset: "Dataset") -> None:
         """Where each set lies, its fingerprint and its counts. No image is copied."""
         parts = {"training": dataset, "masks": dataset.masks, "grades": dataset.slides}
         self.client.log_inputs(self.id, [_input(part, use) for use, part in parts.items() if part])
 
-    def log_progress(self, history: Iterable[Progress]) -> None:
+    def log_progress(self, history: Iterable["Progress"]) -> None:
         metrics = [_metrics(entry.metrics, entry.step, f"{entry.stage}/") for entry in history]
         self.client.log_batch(self.id, metrics=[metric for entry in metrics for metric in entry])
 
-    def complete(self, history: Iterable[Progress]) -> None:
+    def complete(self, history: Iterable["Progress"]) -> None:
         """Adds what an outage or a kill kept from being logged."""
         logged = self.logged_steps()
         self.log_progress(entry for entry in history if (entry.stage, entry.step) not in logged)
@@ -114,12 +116,12 @@ def unfinished_run(client: MlflowClient, experiment: str, job: str) -> str | Non
     return None if has_finished else run
 
 
-def _input(dataset: Dataset, use: str) -> DatasetInput:
+def _input(dataset: "Dataset", use: str) -> DatasetInput:
     uri = without_credentials(dataset.uri)
-    name = "synthetic" if dataset.synthetic else uri.partition("?")[0].rpartition("/")[2]
+    name = without_credentials(dataset.short_name)
     source = uri.partition("://")[0] if "://" in uri else "local"
     counts = json.dumps(dataset.describe() | {"uri": uri})
-    stored = StoredDataset(name or uri, dataset.fingerprint(), source, json.dumps({"uri": uri}), profile=counts)
+    stored = StoredDataset(name, dataset.fingerprint(), source, json.dumps({"uri": uri}), profile=counts)
     return DatasetInput(stored, [InputTag("mlflow.data.context", use)])
 
 

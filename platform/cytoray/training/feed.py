@@ -1,11 +1,12 @@
 """One worker's share of the training tiles, as batches of uint8 tensors."""
 
+import copy
 import math
 import random
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import chain, count, islice, pairwise
+from functools import partial
+from itertools import chain, count, islice
 from operator import itemgetter
 
 import numpy as np
@@ -16,6 +17,7 @@ from torch import Tensor
 from cytoray.data.samples import Split
 from cytoray.data.training_tiles import TrainingTiles, read_parts
 from cytoray.errors import UserError
+from cytoray.threads import read_ahead
 from cytoray.training import collectives
 from cytoray.training.memo import Batch, Memo
 
@@ -52,6 +54,12 @@ class Feed:
     def of(self, store: TrainingTiles) -> "Feed":
         """The same worker's share of another store."""
         return self if store == self.store else Feed(store, self.device, self._read, self._memory)
+
+    def remembering(self, memory: int) -> "Feed":
+        """The same, with a memo of its own if this one's holds nothing."""
+        feed = copy.copy(self)
+        feed.memo = self.memo if self.memo.memory else Memo(memory)
+        return feed
 
     def chunks(self, split: Split) -> Iterator[Batch]:
         """One pass over the shard."""
@@ -117,14 +125,7 @@ class Feed:
                     self._kept[split] = self._load(split, files)
                 yield self._kept[split]
             return
-        reader = ThreadPoolExecutor(1)
-        try:
-            # One is queued behind the one that is awaited, and so is read while that is in use.
-            for loading, _ in pairwise(chain((reader.submit(self._load, split, files) for files in chunks), [None])):
-                assert loading
-                yield loading.result()
-        finally:
-            reader.shutdown(wait=False, cancel_futures=True)
+        yield from read_ahead(partial(self._load, split), chunks, threads=1, wait=False)
 
     def _load(self, split: Split, files: list[str]) -> Batch:
         """Each table is copied as it arrives, so that none stays in Ray's object store."""

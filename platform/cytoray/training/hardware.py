@@ -4,15 +4,20 @@ import contextlib
 import ctypes
 import platform
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
 from typing import Literal
 
 import torch
 
+from cytoray.threads import read_ahead
+
 Precision = Literal["fp32", "bf16", "fp16"]
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
-_USUAL = {_M_MMAP_MAX: 2**16, _M_MMAP_THRESHOLD: 2**25, _M_TRIM_THRESHOLD: 2**26}  # Where glibc settles by itself.
+_MOST_LANES = 8  # Each holds a batch's activations, and takes its turns at the interpreter.
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -2, -3, -4
+# Where glibc settles by itself.
+_USUAL = {_M_MMAP_MAX: 2**16, _M_MMAP_THRESHOLD: 2**25, _M_TRIM_THRESHOLD: 2**26, _M_TOP_PAD: 2**17}
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _users: list[bool] = []
 _turn = threading.RLock()
@@ -38,13 +43,36 @@ def narrowed(features: torch.Tensor) -> torch.Tensor:
     return features.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else features
 
 
+def side_by_side[Item, Result](
+    infer: Callable[[Item], Result], items: Iterable[Item], device: torch.device
+) -> Iterator[Result]:
+    """`map` without gradients. On a CPU, cores that each have a batch of their own never wait for one another."""
+    threads, items, infer = torch.get_num_threads(), iter(items), torch.no_grad()(infer)
+    first = list(islice(items, threads // -(-threads // _MOST_LANES) if device.type == "cpu" else 0))
+    if (lanes := len(first)) < 2:
+        return map(infer, chain(first, items))
+    mixed = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+
+    def start_lane() -> None:
+        torch.get_num_threads()  # A thread's first use of torch would undo the next line.
+        torch.set_num_threads(threads // lanes)
+        # That is now also the default of threads which start later, so one that ends at once sets it back.
+        (other := threading.Thread(target=torch.set_num_threads, args=[threads])).start()
+        other.join()
+        if mixed:
+            torch.autocast("cpu", mixed).__enter__()
+
+    return read_ahead(infer, chain(first, items), lanes, start_lane)
+
+
 def tune_process() -> None:
     """Settings that pay when every step has the same shapes. They stay, so the process must be ours."""
     with _turn:
         _users.append(torch.backends.cudnn.benchmark)
         torch.backends.cudnn.benchmark = True
         # glibc hands large blocks back to the kernel, and each step would fault all its activations in again.
-        _allocate({_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 2**31 - 1})
+        # Threads other than the main one keep their heaps only if the pad is as large as one.
+        _allocate({_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 2**31 - 1, _M_TOP_PAD: 2**26})
 
 
 @contextlib.contextmanager

@@ -79,7 +79,8 @@ def fit(
         average.update(step)
         add_up(recent, losses)
         add_up(course.totals, {key: tally.double() for key, tally in tallies.items() if not tally.ndim})
-        if step % _STEPS_PER_REPORT and step not in checks:
+        is_milestone = step in checks or step == steps
+        if step % _STEPS_PER_REPORT and not is_milestone:
             continue
         metrics = _mean_losses(recent, step - course.step, f"{name}, at step {step}")
         seconds = time.perf_counter() - lap
@@ -89,7 +90,7 @@ def fit(
         metrics |= task.readings()
         course.step = step
         is_due = checkpoints is not None and checkpoints.are_due()
-        if is_due or step in checks:
+        if is_due or is_milestone:
             _check_finite(stepper.weights, f"{name}, at step {step}")
         if step in checks:
             validation = _validate(stepper, average, feed, course)
@@ -104,7 +105,11 @@ def fit(
         recent, lap = {}, time.perf_counter()
         if is_over:
             break
-    task.load_state_dict(course.best_weights)
+    if checks:
+        task.load_state_dict(course.best_weights)
+    else:
+        average.swap()
+        course.best_step = course.step
     return Outcome(
         course.step, course.seconds, course.step * schedule.batch_size / course.training_seconds, course.best_step,
         course.best, {key: float(total) for key, total in course.totals.items()}, resumed_at,

@@ -24,14 +24,14 @@ class Memo:
     """Holds up to `memory` bytes. What does not fit is computed again, so the limit never changes a result."""
 
     def __init__(self, memory: int = 0) -> None:
-        self._memory = self._free = memory
+        self.memory = self._free = memory
         self._runs: dict[str, _Run] = {}
         self._weights: str | None = None
         self._in_use: set[str] = set()
 
     @property
     def may_replay(self) -> bool:
-        return self._weights is not None and self._memory > 0
+        return self._weights is not None and self.memory > 0
 
     def next_job(self) -> None:
         """What earlier jobs left may now make room for what this one needs."""
@@ -47,24 +47,32 @@ class Memo:
             self._weights = None
 
     def through(
-        self, frozen: Callable[[int, Batch], Batch], batches: Iterable[Batch], settings: Any
-    ) -> Iterator[Batch]:
-        """`frozen` of each batch and its number. `settings` is all that decides these, besides the weights."""
+        self,
+        frozen: Callable[[int, Batch], Batch],
+        batches: Iterable[Batch],
+        settings: Any,
+        then: Callable[[Batch], Any] = lambda made: made,
+        mapped: Callable[..., Iterator[Any]] = map,
+    ) -> Iterator[Any]:
+        """`then` of `frozen` of each batch. `settings` is all that decides the latter, besides the weights."""
+
+        def both(numbered: tuple[int, Batch]) -> tuple[Batch, Any]:
+            return (made := frozen(*numbered)), then(made)
+
         key = storage.digest([self._weights, settings])
         keeps = self._weights is not None
         run = self._runs.setdefault(key, _Run()) if keeps else _Run()
         self._in_use.add(key)
-        yield from run.batches
+        yield from map(then, run.batches)
         if run.whole:
             return
-        for number, batch in islice(enumerate(batches), len(run.batches), None):
-            made = frozen(number, batch)
+        for made, result in mapped(both, islice(enumerate(batches), len(run.batches), None)):
             size = sum(tensor.nbytes for tensor in made.values())
             if keeps := keeps and self._make_room(size):
                 run.batches.append(made)
                 run.size += size
                 self._free -= size
-            yield made
+            yield result
         run.whole = keeps
 
     def _make_room(self, size: int) -> bool:

@@ -105,11 +105,11 @@ class WeightAverage:
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
-        self._swap()
+        self.swap()
         yield
-        self._swap()
+        self.swap()
 
-    def _swap(self) -> None:
+    def swap(self) -> None:
         for weight, average in zip(self._weights, self.values, strict=False):
             kept = weight.clone()
             weight.copy_(average)

@@ -32,8 +32,8 @@ class Schedule:
     """The largest norm of the gradient; 0 for no limit."""
     average: Share = 0
     """If above 0, the result is a moving average of the weights over about this share of the steps."""
-    validations: Count = 1
-    """How often to score on validation data. The best weights are kept."""
+    validations: Whole = 1
+    """How often to score on validation data. The best weights are kept; with 0, the last."""
     patience: Whole = 0
     """Stop after this many validations without a gain; 0 never stops early."""
 

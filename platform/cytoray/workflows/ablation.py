@@ -24,10 +24,8 @@ from cytoray.tracking import server
 from cytoray.tracking.runs import JOB, Run, last_run, start_run
 from cytoray.tuning.work import Planner
 from cytoray.workflows import inputs
-from cytoray.workflows.choose_recipe import DefaultRecipe, choose_recipe
 from cytoray.workflows.fitting import Team, fit, hire
-from cytoray.workflows.lineage import adopt_encoder
-from cytoray.workflows.output import output_folder, write_files
+from cytoray.workflows.output import write_files
 from cytoray.workflows.progress import Display
 from cytoray.workflows.recording import headline_metrics, measure, record
 
@@ -67,14 +65,10 @@ def ablate(
 ) -> AblationResult:
     """Runs a method's ablation table, or carries on with it. The arguments are the command's options."""
     with Display(quiet) as display, contextlib.ExitStack() as stack:
-        chosen = get_method(method)
-        inputs.check_options(name, seed)
-        root = output_folder(files.home() if storage is None else storage)
-        asked = ["ablate", method, data and files.absolute(data), recipe, str(settings or {}), seed, name]
-        default = DefaultRecipe(root, asked, partial(inputs.has_gpus, stack, display), display.say)
-        recipe_name, base = choose_recipe(chosen, recipe, settings or {}, default.is_large)
-        folder = None if out is None else output_folder(out)
-        base, encoder = adopt_encoder(base, root)
+        chosen, on_gpus = get_method(method), partial(inputs.has_gpus, stack, display)
+        root, folder, recipe_name, base, encoder, default = inputs.begin(
+            chosen, recipe, settings, seed, name, storage, out, on_gpus, display, job=("ablate", data)
+        )
         base, changes, notes = choose_rows(chosen, base, rows)
 
         reading, extras = Reading(format, hierarchy, group_by, mpp, fix_leaks), inputs.Extras(labels, add, masks)
@@ -95,7 +89,7 @@ def ablate(
         key = files.digest(
             ["ablate", base, seed, full.start, full.source, planner.store(full), inputs.data_key(dataset)]
         )
-        title = f"ablation of {recipe_name} on {inputs.short_name(dataset)}"
+        title = f"ablation of {recipe_name} on {dataset.short_name}"
         tags = inputs.run_tags(full, dataset)
         with start_run(client, name, title, tags | {JOB: key}, last_run(client, name, key)[0]) as parent:
             default.keep()

@@ -48,8 +48,8 @@ class Group:
 def _storage(request: Request) -> Checks:
     def check() -> str:
         root = output_folder(request.storage)
-        if request.data and not storage.exists(request.data):
-            raise UserError(f"{request.data} does not exist. Check --data.")
+        if request.data:
+            storage.check_exists(request.data)
         return f"{root} can be written{f', and {request.data} is there' if request.data else ''}."
 
     yield check

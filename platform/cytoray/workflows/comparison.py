@@ -1,5 +1,6 @@
 """`compare`: two classifiers, or one and a reader, on the same cells."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -45,10 +46,10 @@ def compare(
     for uri, model in zip(uris, models, strict=True):
         if not isinstance(model.kind, Classifier):
             raise UserError(f"{uri} is no cell classifier. Use: cytoray evaluate {first} {data} --against {second}")
-    with Display(quiet) as display:
+    with Display(quiet) as display, contextlib.ExitStack() as stack:
         display.doing("Reading the data")
         surveyed = survey(str(data), Reading(format, hierarchy, group_by, mpp))
-        dataset, judged = score_unseen(models, surveyed, mpp, labels, display)
+        dataset, judged = score_unseen(models, surveyed, mpp, labels, stack, display)
     verdicts = [_of_model(each) for each in judged if isinstance(each, Classification)]
     verdicts += [_of_reader(str(second), dataset)] if is_reader else []
     levels = {}

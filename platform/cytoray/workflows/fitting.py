@@ -15,7 +15,7 @@ from cytoray.cluster.workers import Workers, size_workers
 from cytoray.data.training_tiles import Part, TrainingTiles
 from cytoray.errors import Outage, UserError
 from cytoray.methods.job import Job, Trained
-from cytoray.slides.images import read_ahead
+from cytoray.threads import read_ahead
 from cytoray.tracking.outbox import Outbox
 from cytoray.tracking.runs import Run
 from cytoray.training.feed import Feed

@@ -1,10 +1,10 @@
 """What training and tuning both do before either needs Ray."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -20,14 +20,16 @@ from cytoray.data.samples import SPLITS, Dataset
 from cytoray.data.splits import assign_splits, hold_out, is_held_out, ledger_of, remember_splits, train_only
 from cytoray.data.synthetic import ensure_smears
 from cytoray.errors import UserError, counted
-from cytoray.methods.base import Method, Plan
+from cytoray.methods.base import Method, Plan, Recipe
 from cytoray.methods.classification import only_for_classifiers
 from cytoray.methods.job import Job
 from cytoray.methods.kind import Locating
 from cytoray.tracking import registry
+from cytoray.workflows.choose_recipe import DefaultRecipe, choose_recipe
 from cytoray.workflows.grading import slides_to_fit
 from cytoray.workflows.leases import in_use
-from cytoray.workflows.lineage import Parent, keep_unseen
+from cytoray.workflows.lineage import Parent, adopt_encoder, keep_unseen
+from cytoray.workflows.output import output_folder
 from cytoray.workflows.preparation import as_fields
 from cytoray.workflows.progress import Display
 
@@ -42,19 +44,49 @@ class Extras:
     slides: str | Path | None = None
 
 
+class Start(NamedTuple):
+    """What a job's options come to, before it reads any data."""
+
+    root: str
+    out: str | None
+    recipe_name: str
+    recipe: Recipe
+    parent: Parent | None
+    default: DefaultRecipe
+
+
+def begin(
+    method: Method,
+    recipe: str | None,
+    settings: Mapping[str, Any] | None,
+    seed: int,
+    name: str | None,
+    root: str | Path | None,
+    out: str | Path | None,
+    on_gpus: Callable[[], bool],
+    display: Display,
+    *,
+    job: tuple[str, str | Path | None],
+) -> Start:
+    """`job` is the command and its data, by which a job that has begun is known again."""
+    if name is not None:
+        registry.check_name(name)
+    if not 0 <= seed < 2**32:
+        raise UserError(f"--seed must be from 0 to {2**32 - 1}.")
+    root, (command, data) = output_folder(storage.home() if root is None else root), job
+    asked = [command, method.name, data and storage.absolute(data), recipe, str(settings or {}), seed, name]
+    default = DefaultRecipe(root, asked, on_gpus, display.say)
+    recipe_name, chosen = choose_recipe(method, recipe, settings or {}, default.is_large)
+    folder = None if out is None else output_folder(out)
+    return Start(root, folder, recipe_name, *adopt_encoder(chosen, root), default)
+
+
 def has_gpus(stack: contextlib.ExitStack, display: Display) -> bool:
     """Joins the cluster, if there is one, for as long as the stack lasts."""
     if not cluster_exists():
         return torch.cuda.is_available()
     stack.enter_context(connected())
     return offers_gpus(display.say)
-
-
-def check_options(name: str | None, seed: int) -> None:
-    if name is not None:
-        registry.check_name(name)
-    if not 0 <= seed < 2**32:
-        raise UserError(f"--seed must be from 0 to {2**32 - 1}.")
 
 
 def check_workers(workers: int | None, plan: Plan) -> None:
@@ -155,10 +187,6 @@ def data_key(dataset: Dataset) -> str:
 
 def default_name(method: str, dataset: Dataset) -> str:
     return f"{method}-synthetic" if dataset.synthetic else method
-
-
-def short_name(dataset: Dataset) -> str:
-    return "synthetic" if dataset.synthetic else dataset.uri.rpartition("/")[2]
 
 
 def run_tags(job: Job, dataset: Dataset) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Literal
 
 from cytoray import storage
-from cytoray.periodic import each_minute
+from cytoray.threads import each_minute
 
 Holder = Literal["job", "prune"]
 

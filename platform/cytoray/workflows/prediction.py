@@ -10,7 +10,8 @@ from cytoray import storage
 from cytoray.data.tables import format_table
 from cytoray.errors import UserError, some
 from cytoray.slides.files import is_slide, open_slide
-from cytoray.slides.images import SUFFIXES, is_image, read_ahead, read_image
+from cytoray.slides.images import SUFFIXES, is_image, read_image
+from cytoray.threads import read_ahead
 from cytoray.workflows.models import load
 from cytoray.workflows.output import output_folder, write_files
 from cytoray.workflows.progress import Display
@@ -80,8 +81,7 @@ def predict(
 
 def _list_images(source: str) -> tuple[dict[str, str], list[str]]:
     """The images by their path below `source`, and the other files."""
-    if not storage.exists(source):
-        raise UserError(f"{source} does not exist. Check the path.")
+    storage.check_exists(source)
     root = source.rpartition("/")[0] if storage.is_file(source) else source
     found = [source] if storage.is_file(source) else storage.list_files(source)
     named = {file.removeprefix(f"{root}/"): file for file in found}

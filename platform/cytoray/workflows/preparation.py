@@ -19,8 +19,8 @@ from cytoray.data.samples import Dataset
 from cytoray.errors import UserError
 from cytoray.reports.overview import draw_overview
 from cytoray.reports.wording import tile_counts
-from cytoray.slides.images import read_ahead
 from cytoray.slides.scale import check_mpp
+from cytoray.threads import read_ahead
 from cytoray.workflows.leases import in_use
 from cytoray.workflows.output import output_folder
 from cytoray.workflows.progress import Display

@@ -50,7 +50,6 @@ def review(
         dataset = refuse_unsplit(survey(str(data), Reading(format, hierarchy, group_by, mpp)))
         keep_labelled_cells(dataset)
         dataset = as_fields(dataset, root, stack, display)
-        stack.close()
         cut_cells(dataset)
         for cell in dataset.samples:
             cell.split = "train"

@@ -57,7 +57,7 @@ def evaluate(
     With `by_slide`, or for slides that have a diagnosis and no marked cell, it judges the grades of whole slides.
     """
     check_options(mpp, min_cells)
-    with Display(quiet) as display:
+    with Display(quiet) as display, contextlib.ExitStack() as stack:
         display.doing("Loading the model")
         trained = [load(uri) for uri in filter(None, (model, against))]
         card = trained[0].card
@@ -70,7 +70,7 @@ def evaluate(
             if against or by or labels:
                 raise UserError("--against, --by and --labels are for marked cells, and not for whole slides.")
             return _evaluate_slides(model, trained[0], dataset, folder, display, min_cells)
-        dataset, evaluations = score_unseen(trained, dataset, mpp, labels, display, by)
+        dataset, evaluations = score_unseen(trained, dataset, mpp, labels, stack, display, by)
         described, samples = dataset.describe(), evaluations[0].samples
         metrics: dict[str, Any] = {
             "format": 1,
@@ -130,6 +130,7 @@ def score_unseen(
     dataset: Dataset,
     mpp: float | None,
     labels: str | Path | None,
+    stack: contextlib.ExitStack,
     display: Display,
     by: str | None = None,
 ) -> tuple[Dataset, list[Judged]]:
@@ -143,8 +144,7 @@ def score_unseen(
     cards = [model.card for model in models]
     if labels is None:  # Else the table may name any cell, so all are cut.
         dataset.samples = _unseen(dataset, cards)
-    with contextlib.ExitStack() as stack:
-        dataset = as_fields(dataset, storage.absolute(storage.home()), stack, display)
+    dataset = as_fields(dataset, storage.absolute(storage.home()), stack, display)
     for sample in dataset.samples:
         sample.split = "test"
     kind.arrange(dataset)

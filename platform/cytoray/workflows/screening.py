@@ -28,8 +28,7 @@ from cytoray.reports.gallery import gallery_files
 from cytoray.reports.qupath import geojson
 from cytoray.reports.worklist import page_files
 from cytoray.slides.files import decoding, open_slide
-from cytoray.tracking.registry import pinned
-from cytoray.workflows.models import load
+from cytoray.workflows.models import load_pinned
 from cytoray.workflows.output import keep_if_edited, output_folder, write_files
 from cytoray.workflows.progress import Display
 from cytoray.workflows.slide_runs import FORMAT, SlideRun, check_options
@@ -69,7 +68,8 @@ def screen(
         if inside := next((each.uri for each in samples if (each.uri or "").startswith(f"{folder}/")), None):
             raise UserError(f"{folder} holds the slide {inside}. Choose another folder for --out.")
         display.doing("Loading the model")
-        screener = Screener.of(load(model := pinned(model)))
+        model, trained = load_pinned(model)
+        screener = Screener.of(trained)
         card, index = screener.model.card, f"{folder}/{SCREENING_INDEX}"
         fresh: dict[str, Any] = {"format": FORMAT, "tables": {}}
         earlier = storage.read_versioned(index, FORMAT) if storage.exists(index) else fresh

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import starmap
 from pathlib import PurePath
 from typing import Any
 
@@ -25,9 +24,9 @@ from cytoray.evaluation.worklist import profiled
 from cytoray.methods.screener import Screener
 from cytoray.recipes import restore
 from cytoray.slides.files import content_id, decoding, is_picture, open_slide, stem
-from cytoray.slides.images import made_ahead, read_ahead
 from cytoray.slides.scale import check_mpp
 from cytoray.slides.slide import nearest_zoom
+from cytoray.threads import made_ahead, read_ahead
 from cytoray.training.hardware import tuned
 from cytoray.version import VERSION
 from cytoray.workflows.output import output_folder
@@ -88,7 +87,7 @@ class SlideRun:
         if waiting and self._is_small(waiting):
             blocks = made_ahead(block for strip in waiting for block in strip())
             with tuned():
-                self._collect(starmap(self.screener, blocks), slides)
+                self._collect(self.screener.score_here(blocks), slides)
         elif waiting:
             self._score_all(slides)
         for slide in (slide for slide in slides if slide.sample.content and not slide.stored):

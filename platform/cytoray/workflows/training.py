@@ -16,11 +16,8 @@ from cytoray.recipes import flatten
 from cytoray.tracking import server
 from cytoray.tracking.runs import JOB, start_run, unfinished_run
 from cytoray.workflows import inputs
-from cytoray.workflows.choose_recipe import DefaultRecipe, choose_recipe
 from cytoray.workflows.fitting import fit, hire
 from cytoray.workflows.folds import fold_datasets, pooled
-from cytoray.workflows.lineage import adopt_encoder
-from cytoray.workflows.output import output_folder
 from cytoray.workflows.progress import Display
 from cytoray.workflows.publishing import TrainingResult, publish
 
@@ -55,17 +52,12 @@ def train(
     trains in this process, and several on an embedded Ray.
     """
     with Display(quiet) as display, contextlib.ExitStack() as stack:
-        chosen = get_method(method)
-        inputs.check_options(name, seed)
-        root = output_folder(files.home() if storage is None else storage)
-        asked = [method, data and files.absolute(data), recipe, str(settings or {}), seed, name]
-        default = DefaultRecipe(root, asked, partial(inputs.has_gpus, stack, display), display.say)
-        recipe_name, resolved = choose_recipe(chosen, recipe, settings or {}, default.is_large)
-        folder = None if out is None else output_folder(out)
+        chosen, on_gpus = get_method(method), partial(inputs.has_gpus, stack, display)
         only_for_classifiers(chosen.kind, folds=folds)
-
+        root, folder, recipe_name, resolved, parent, default = inputs.begin(
+            chosen, recipe, settings, seed, name, storage, out, on_gpus, display, job=("train", data)
+        )
         reading = Reading(format, hierarchy, group_by, mpp, fix_leaks)
-        resolved, parent = adopt_encoder(resolved, root)
         extras = inputs.Extras(labels, add, masks, slides)
         dataset = inputs.split_data(chosen, parent, data, root, reading, hold_out, extras, stack, display)
         plan = chosen.plan(resolved, dataset)
@@ -83,7 +75,7 @@ def train(
         store = plan.cut(dataset, f"{root}/tiles", team.write)
 
         name = name or inputs.default_name(method, dataset)
-        title = f"{recipe_name} on {inputs.short_name(dataset)}"
+        title = f"{recipe_name} on {dataset.short_name}"
         graded = [(each.content, each.label, each.split) for each in dataset.slides.samples] if dataset.slides else []
         key = files.digest([recipe_name, resolved, seed, job.start, job.source, store, graded])
         tags = inputs.run_tags(job, dataset) | {JOB: key, "workers": team.workers.count}

@@ -30,9 +30,6 @@ from cytoray.tuning.space import Budget, Space, read_space
 from cytoray.tuning.study import Header, Study, Trial
 from cytoray.tuning.work import Planner, TrialWork
 from cytoray.workflows import inputs
-from cytoray.workflows.choose_recipe import choose_recipe
-from cytoray.workflows.lineage import adopt_encoder
-from cytoray.workflows.output import output_folder
 from cytoray.workflows.progress import Display
 from cytoray.workflows.trial_display import TrialDisplay
 from cytoray.workflows.winner import Ending, TuningResult
@@ -73,15 +70,12 @@ def tune(
         searched = dataclasses.replace(searched, recipe=recipe or searched.recipe)
         budget = _budget(searched, trials, time)
         _check_resources(concurrent, gpus)
-        inputs.check_options(name, seed)
         method, changes = get_method(searched.method), searched.settings | dict(settings or {})
         on_gpus = partial(inputs.has_gpus, stack, display) if gpus is None else lambda: gpus > 0
-        recipe_name, base = choose_recipe(method, searched.recipe, changes, on_gpus)
-        root = output_folder(files.home() if storage is None else storage)
-        folder = None if out is None else output_folder(out)
-
+        root, folder, recipe_name, base, parent, _ = inputs.begin(
+            method, searched.recipe, changes, seed, name, storage, out, on_gpus, display, job=("tune", data)
+        )
         reading = Reading(format, hierarchy, group_by, mpp, fix_leaks)
-        base, parent = adopt_encoder(base, root)
         extras = inputs.Extras(labels, add, masks, slides)
         dataset = inputs.split_data(method, parent, data, root, reading, hold_out, extras, stack, display)
         first_plan = method.plan(base, dataset)
@@ -120,7 +114,7 @@ def tune(
         nodes = nodes_for_trials(root, dataset.uri, workers, concurrent, gpus, display.say)
         slots, team = size_trials(nodes, workers, concurrent, gpus)
         display.say(f"{method.title}, base recipe {study.header.recipe_name}; {slots} at a time, each on {team}")
-        title = f"{searched.name} on {inputs.short_name(dataset)}"
+        title = f"{searched.name} on {dataset.short_name}"
         runs = stack.enter_context(campaign_runs(client, name, title, study, inputs.run_tags(base_job, dataset)))
         runs.parent.log_data(dataset)
         runs.parent.log_parameters({"space": searched.name, "recipe": study.header.recipe_name, "seed": seed})

@@ -8,7 +8,7 @@ from cytoray.data.readers import asap, coco, cric, cvat, folders, imagescope, la
 from cytoray.data.samples import Annotations
 from cytoray.data.tables import fold
 from cytoray.errors import UserError, suggest
-from cytoray.slides.images import read_ahead
+from cytoray.threads import read_ahead
 
 # In the order in which they are asked: VOC takes any XML that is left.
 _READERS = {

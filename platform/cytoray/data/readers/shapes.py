@@ -15,9 +15,10 @@ from cytoray.errors import counted
 def coordinates(values: Iterable[Any]) -> np.ndarray:
     """Shape (points, 2). Tools write no thousands marks, so a comma is their locale's decimal point."""
     values = list(values)
-    if str in set(map(type, values)):
-        values = [value.replace(",", ".") if isinstance(value, str) else value for value in values]
-    numbers = np.array(values, float)
+    try:
+        numbers = np.array(values, float)
+    except ValueError:
+        numbers = np.array([value.replace(",", ".") if isinstance(value, str) else value for value in values], float)
     if not np.isfinite(numbers).all():
         raise ValueError("a coordinate is not a number")
     return numbers.reshape(-1, 2)
@@ -27,8 +28,7 @@ def polygon(points: np.ndarray, holes: Sequence[np.ndarray] = ()) -> Geometry:
     """Outlines drawn by hand often cross themselves. One without area stays, to be reported as too small."""
     if len(points) < 3:
         return shapely.LineString([(0, 0), (0, 0)])
-    drawn = shapely.Polygon(points, holes)
-    return drawn if drawn.is_valid else shapely.make_valid(drawn, method="structure")
+    return _repaired(np.array([shapely.Polygon(points, holes)]))[0]
 
 
 def polygons(rings: Sequence[Sequence[Any]]) -> list[Geometry]:
@@ -36,7 +36,10 @@ def polygons(rings: Sequence[Sequence[Any]]) -> list[Geometry]:
     if not rings:
         return []
     owners = np.repeat(np.arange(len(rings)), [len(ring) // 2 for ring in rings])
-    drawn = shapely.polygons(shapely.linearrings(coordinates(chain.from_iterable(rings)), indices=owners))
+    return _repaired(shapely.polygons(shapely.linearrings(coordinates(chain.from_iterable(rings)), indices=owners)))
+
+
+def _repaired(drawn: np.ndarray) -> list[Geometry]:
     crossed = ~shapely.is_valid(drawn)
     drawn[crossed] = shapely.make_valid(drawn[crossed], method="structure")
     return drawn.tolist()

@@ -22,7 +22,7 @@ from cytoray.methods.lcc import correction
 from cytoray.methods.lcc.encoders import Contrast, ContrastSettings, extract_features, looker
 from cytoray.methods.lcc.recipe import RECIPES, LCCRecipe
 from cytoray.recipes import restore
-from cytoray.slides.images import read_ahead
+from cytoray.threads import read_ahead
 from cytoray.training.hardware import autocast, fastest_precision, local_device
 from cytoray.training.stages import Computation, Stage, StageResult
 

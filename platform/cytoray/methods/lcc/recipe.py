@@ -46,6 +46,7 @@ PAPER = override(
 )
 _OURS = {
     "pretrain": False,
+    "schedule.validations": 0,  # The job scores its end anyway.
     "correction": {"method": "posterior", "layer": -2},
     "contrast": {"batch_size": 32, "steps": 60, "epochs": 0},
 }

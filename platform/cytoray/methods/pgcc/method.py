@@ -65,6 +65,8 @@ def plan(recipe: PGCCRecipe, dataset: Dataset) -> Plan:
     else:
         # The steps of both phases, so that ablations are compared at equal length.
         both = dataclasses.replace(one, steps=one.steps + two.steps, epochs=one.epochs + two.epochs)
+        if one.validations == 1:  # At the end of phase one, which is no longer a place.
+            both = dataclasses.replace(both, validations=two.validations)
         stages = [Stage("joint" if whole.fusion else "detector", both, last, build)]
     facts = {
         "heads": [group.name for group in detector.groups],

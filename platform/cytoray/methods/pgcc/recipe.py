@@ -153,7 +153,7 @@ QUICK = override(
         "balance": {"alpha": 0.2, "beta": 0.75, "gamma": 0.05, "zoom": 0.1},
         "loss": {"regions": 48, "positive_share": 0.5, "normal_cells": "proposed", "proposal_box_weight": 4},
         "phase_one": {"steps": 600, "learning_rate": 1e-3, "backbone_rate": 0.3, "average": 0.1},
-        "phase_two": {"steps": 200, "learning_rate": 3e-4},
+        "phase_two": {"steps": 200, "learning_rate": 3e-4, "validations": 0},  # The job scores its end anyway.
         "predict": {"context": 0.3, "breadth": 4},
     },
 )

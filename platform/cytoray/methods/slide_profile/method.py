@@ -29,6 +29,7 @@ from cytoray.methods.slide_profile.recipe import RECIPES, STRIDE, CRFSettings, P
 from cytoray.methods.slide_profile.unet import UNet
 from cytoray.training import collectives
 from cytoray.training.feed import Feed
+from cytoray.training.hardware import side_by_side
 from cytoray.training.stages import START, Computation, Stage, Weights, prefixed, under
 
 
@@ -130,7 +131,6 @@ def _in_context(
     return Classifying(validation, training, under(CLASSIFIER, weights), DeformableCRF(training.architecture, crf))
 
 
-@torch.no_grad()
 def _assess(network: Network, source: Dataset, weights: Weights, device: torch.device) -> dict[str, Any]:
     """The segmenter on whole images, in their own pixels."""
     unet, outlined = load_unet(network.unet, weights, device), pixel_labels.outlined(source)
@@ -146,9 +146,8 @@ def _assess(network: Network, source: Dataset, weights: Weights, device: torch.d
     results: dict[str, Any] = {"uri": source.uri, "synthetic": source.synthetic}
     for split in ("val", "test"):
         share = [sample for sample in outlined if sample.split == split][collectives.rank() :: collectives.world_size()]
-        scored = [
-            pair for own in collectives.gathered([(each.group, confusion(each)) for each in share]) for pair in own
-        ]
+        own = list(side_by_side(lambda sample: (sample.group, confusion(sample)), share, device))
+        scored = [pair for pairs in collectives.gathered(own) for pair in pairs]
         results[split] = segmentation.summary(*zip(*scored, strict=True))
     return {"segmentation": results}
 

@@ -122,6 +122,7 @@ QUICK = override(
         "core": 832,
         "unet": {"backbone.name": "resnet18.a1_in1k", "widths": [96, 48, 24]},
         "segmenter.crop": 96,
+        "segmenter.schedule.validations": 0,  # The job scores its end anyway, on whole images.
         "segmenter.schedule": {"steps": 200, "batch_size": 16, "learning_rate": 3e-3, "backbone_rate": 0.5},
         "cells": {"size": 64, "keep_size": 0},
         "view.elastic": 0.5,
