@@ -69,8 +69,11 @@ class Tiling:
         def along(length: int, tile: int) -> list[int]:
             if self.padded:
                 return list(range(-(self.overlap // 2), length - self.overlap // 2, tile - self.overlap))
-            count = 1 + max(0, -((tile - length) // (tile - self.overlap)))
-            return np.linspace(0, max(0, length - tile), count).round().astype(int).tolist()
+            if length <= tile:
+                return [0]
+            return (
+                np.linspace(0, length - tile, 1 - (tile - length) // (tile - self.overlap)).round().astype(int).tolist()
+            )
 
         width, height = self.scaled(size)
         return along(width, self.width), along(height, self.height)

@@ -48,7 +48,7 @@ def predict(
 
         def attempt(name: str) -> Image.Image | UserError:
             try:
-                if is_slide(files[name]) and files[name].lower().endswith((".tif", ".tiff")):
+                if files[name].lower().endswith((".tif", ".tiff")) and is_slide(files[name]):
                     open_slide(files[name]).close()  # Pillow would take one channel of many for a grey image.
                 return trained.checked(read_image(files[name]), mpp)
             except UserError as error:
