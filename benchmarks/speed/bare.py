@@ -1,8 +1,9 @@
 """What the networks alone take, on batches that already lie on the device."""
 
+import math
 import time
 from collections.abc import Callable
-from itertools import cycle
+from itertools import cycle, islice
 
 import torch
 
@@ -10,7 +11,7 @@ from cytoray.methods.job import Job
 from cytoray.methods.kind import batch_size
 from cytoray.methods.trained import TrainedModel
 from cytoray.training.feed import Feed
-from cytoray.training.hardware import local_device, tuned
+from cytoray.training.hardware import local_device, side_by_side, tuned
 from cytoray.training.stages import Stage, Weights, prefixed, read_weights
 from cytoray.training.stepper import Stepper
 from cytoray.training.task import Runtime
@@ -33,13 +34,24 @@ def each(call: Callable[[], object], seconds: float = _SECONDS) -> float:
 
 
 def per_tile(model: TrainedModel, tiles: torch.Tensor) -> float:
-    """In the better of two batch sizes."""
+    """The least of two batch sizes, each on all cores together and side by side."""
     usual, times = batch_size(model.device, model.card.tiling), []
     for size in (usual, 4 * usual):
         rows = torch.arange(max(1, len(tiles) // size) * size) % len(tiles)
         batches = cycle(tiles[rows].to(model.device).split(size))
-        times.append(each(lambda batches=batches: model.predict(next(batches)), _SECONDS / 2) / size)
+        times.append(together := each(lambda batches=batches: model.predict(next(batches)), _SECONDS / 2) / size)
+        count = math.ceil(_SECONDS / 2 / together / size / torch.get_num_threads()) * torch.get_num_threads()
+        times += [_apart(model, list(islice(batches, count))) / size] if model.device.type == "cpu" else []
     return min(times)
+
+
+def _apart(model: TrainedModel, batches: list[torch.Tensor]) -> float:
+    """Seconds per batch, the second time."""
+    with tuned():
+        for _ in range(2):
+            started = time.perf_counter()
+            list(side_by_side(model.predict, batches, model.device))
+        return (time.perf_counter() - started) / len(batches)
 
 
 def steps(job: Job, feed: Feed, runtime: Runtime) -> float:

@@ -135,11 +135,11 @@ def train_and_predict(case: Case, inputs: Inputs, scale: int) -> Iterator[Row]:
 
 
 def through_ray(inputs: Inputs, scale: int) -> float:
-    """The loop's rate under Ray Train, as a share of its rate in this process."""
+    """The loop's rate under Ray Train, as a share of its rate in this process, over minutes."""
     case, rates = CASES["ets"], []
     for workers in (1, None):
         with tempfile.TemporaryDirectory() as folder, timing.home(Path(folder)):
-            settings = case.recipe(16 * scale) | {"sequence": 1}
+            settings = case.recipe(100 * scale) | {"sequence": 1}
             result = cytoray.train("ets", inputs.cells(FIELDS), recipe="quick", settings=settings, workers=workers)
             rates.append(result.metrics["stages"][0]["images_per_second"])
     return rates[0] / rates[1]

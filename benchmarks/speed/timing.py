@@ -19,7 +19,7 @@ import numpy as np
 import cytoray
 
 # The allocator settings that cytoray gives itself, so that the peers have them too.
-_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1), "MALLOC_TOP_PAD_": str(2**26)}
 _WITH_MODELS = "import cytoray, timm; cytoray.models()"
 _CALL = """
 import json, sys, time, cytoray

@@ -26,6 +26,8 @@ def fold(name: str) -> str:
 
 def parse_number(text: Any, place: str, what: str) -> float:
     """Pixel positions have no thousands mark, so `12,5` is a decimal and `1,250` is refused as ambiguous."""
+    if type(text) in (int, float) and abs(text) < 1e300:
+        return float(text)
     whole, comma, decimals = str(text).strip().partition(",")
     if comma and len(decimals) == 3:
         raise UserError(f"{place}: {what} is {text!r}, which may be thousands or decimals. Write it without a comma.")

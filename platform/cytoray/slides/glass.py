@@ -30,16 +30,23 @@ def examine(pixels: np.ndarray, mpp: float) -> Finding:
     stained = density.max(0) > _STAINED
     brightness = channels.mean(0)
     ink = _ink(brightness, float(glass.mean()))
-    rims = _rims(stained & (np.ptp(density, axis=0) < _GREY))
-    if not _holds_object(rest := stained & ~ink & ~rims):
+    grey = stained & (np.ptp(density, axis=0) < _GREY)
+    # Most tiles have cells even if all that is grey were a rim, and so need no search for rims.
+    if _holds_object(rest := stained & ~ink & ~_with_edge(grey)) and _any_sharp(brightness, rest):
+        return "cells"
+    if not _holds_object(rest := stained & ~ink & ~_with_edge(_rims(grey))):
         return "pen" if ink.any() else "bubble"
-    bands = (slice(top, top + _BAND) for top in range(0, len(rest), _BAND))
-    return "cells" if any(_is_sharp(brightness, rest, band) for band in bands if rest[band].any()) else "blur"
+    return "cells" if _any_sharp(brightness, rest) else "blur"
 
 
 def is_glass(small: np.ndarray) -> bool:
     """At 1 µm per pixel."""
     return _is_bare(small, glass_colour(small).clip(DIMMEST_GLASS))
+
+
+def _any_sharp(brightness: np.ndarray, where: np.ndarray) -> bool:
+    bands = (slice(top, top + _BAND) for top in range(0, len(where), _BAND))
+    return any(_is_sharp(brightness, where, band) for band in bands if where[band].any())
 
 
 def _is_sharp(brightness: np.ndarray, where: np.ndarray, rows: slice) -> bool:
@@ -86,7 +93,7 @@ def _around(extreme: np.ufunc, values: np.ndarray, side: int) -> np.ndarray:
 def _ink(brightness: np.ndarray, glass: float) -> np.ndarray:
     """Dark and without detail over more than a cell's width. A dark sheet of cells has nuclei, and so is not."""
     dark = brightness < _INK_SHARE * glass
-    if dark.sum() < _INK_WIDTH**2 / 4:
+    if not _around(np.minimum, dark, _INK_WIDTH).any():
         return np.zeros_like(dark)
     flat = dark & (_range(brightness, 5) < _INK_GRAIN)
     if not (cores := _around(np.minimum, flat, _INK_WIDTH)).any():
@@ -105,4 +112,8 @@ def _rims(grey: np.ndarray) -> np.ndarray:
         length = max(span.stop - span.start for span in place)
         in_corner = all(span.start == 0 or span.stop == side for span, side in zip(place, grey.shape, strict=True))
         is_rim[label] = (length >= _RIM_LENGTH or in_corner) and areas[label] < _RIM_FILL * length**2
-    return _around(np.maximum, is_rim[labels], 2 * _RIM_EDGE + 1) if is_rim.any() else np.zeros_like(grey)
+    return is_rim[labels]
+
+
+def _with_edge(rims: np.ndarray) -> np.ndarray:
+    return _around(np.maximum, rims, 2 * _RIM_EDGE + 1)
