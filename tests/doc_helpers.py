@@ -4,6 +4,9 @@ import re
 
 from markdown_it import MarkdownIt
 
+from helpers import ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 _MARKDOWN = MarkdownIt().enable("table")
 
 
@@ -16,9 +19,13 @@ def blocks(page, language):
     return [token.content for token in tokens(page) if token.type == "fence" and token.info == language]
 
 
+def lines_of(script):
+    lines = (re.sub(r"(^|\s)#.*", "", line).strip() for line in script.replace("\\\n", " ").splitlines())
+    return [line for line in lines if line]
+
+
 def shell_lines(page):
-    lines = (line.strip() for block in blocks(page, "sh") for line in block.replace("\\\n", " ").splitlines())
-    return [line for line in lines if line and not line.startswith("#")]
+    return [line for block in blocks(page, "sh") for line in lines_of(block)]
 
 
 def named_files(page):

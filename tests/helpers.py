@@ -35,6 +35,29 @@ TINY = {
     "phase_two.epochs": 0,
 }
 SMALL_CLASSIFIER = {"precision": "fp32", "backbone": {"name": "test_convnext", "weights": "random"}, "cells.size": 32}
+SMALL_ENCODER = {
+    "precision": "fp32",
+    "backbone": {"name": "test_resnet", "weights": "random"},
+    "features.layer": 2,
+    "contrast.width": 32,
+    "view.size": 32,
+    "schedule": {"steps": 3, "batch_size": 4},
+    "one_class.references": 500,
+}
+SMALL_PROFILE = {
+    "precision": "fp32",
+    "mpp": 1,
+    "core": 256,
+    "unet": {"backbone": {"name": "test_resnet", "weights": "random"}, "widths": [16]},
+    "segmenter": {"crop": 64, "colour": 0.1, "schedule": {"steps": 60, "batch_size": 8, "learning_rate": 0.02}},
+    "backbone": {"name": "test_resnet", "weights": "random"},
+    "cells.size": 32,
+    "head.frozen_layers": 0,
+    "view.colour": 0,
+    "schedule": {"steps": 60, "batch_size": 16, "learning_rate": 0.01, "backbone_rate": 1},
+    "context": {"frozen_layers": 0, "schedule": {"steps": 3, "batch_size": 4, "learning_rate": 1e-4}},
+    "grading.min_cells": 10,
+}
 
 
 def tiny_recipe(changes=None):

@@ -7,7 +7,10 @@ import shapely
 import tifffile
 from PIL import Image, ImageDraw
 
+from cytoray.data.tables import format_table
+
 GLASS = (240, 238, 242)
+RADIUS, DARK = 26, {"cytoplasm": (220, 110, 110), "nucleus": (10, 0, 20)}
 
 
 def glass(width, height, seed=0):
@@ -71,4 +74,50 @@ def write_lab(folder, slides=12):
             f"{name},MRN-{number},{'negative' if negative else ''},{'north' if number < 4 else 'south'},1961-02-03"
         )
     (folder / "manifest.csv").write_text("\n".join(rows))
+    return folder
+
+
+def smear(seed, size, abnormal):
+    """At 0.5 µm per pixel. The first cells are abnormal."""
+    random = np.random.default_rng(seed)
+    grid = [(x, y) for x in range(60, size[0] - 50, 90) for y in range(60, size[1] - 50, 90)]
+    centres = (random.permutation(grid) + random.integers(-12, 12, (len(grid), 2))).tolist()
+    return with_cells(
+        with_cells(glass(*size, seed), centres[abnormal:], RADIUS), centres[:abnormal], RADIUS, **DARK
+    ), centres
+
+
+def ring(x, y, radius):
+    return [
+        [
+            value
+            for angle in np.arange(16) * np.pi / 8
+            for value in (x + radius * np.cos(angle), y + radius * np.sin(angle))
+        ]
+    ]
+
+
+def write_outlined_fields(folder, seed=0):
+    folder.mkdir(parents=True, exist_ok=True)
+    images, cells = [], []
+    for number in range(14):
+        pixels, centres = smear(seed + number, (384, 256), 2)
+        Image.fromarray(pixels).save(folder / f"{'x' * (number + 1)}.png")
+        images.append({"id": number, "file_name": f"{'x' * (number + 1)}.png"})
+        for index, (x, y) in enumerate(centres):
+            outlines = {"segmentation": ring(x, y, RADIUS), "nuclei": ring(x, y, RADIUS / 3)}
+            box = [x - RADIUS, y - RADIUS, 2 * RADIUS, 2 * RADIUS]
+            cells.append({"image_id": number, "category_id": int(index < 2), "bbox": box, **outlines})
+    classes = [{"id": 0, "name": "NILM"}, {"id": 1, "name": "HSIL"}]
+    document = {"info": {"mpp": 0.5}, "images": images, "annotations": cells, "categories": classes}
+    (folder / "labels.json").write_text(json.dumps(document))
+    return folder
+
+
+def write_diagnosed(folder, seed):
+    rows = []
+    for number, abnormal in enumerate((0, 0, 3, 5)):
+        write_slide(folder / f"s{number}.tif", smear(seed + number, (900, 620), abnormal)[0], compression="jpeg")
+        rows.append([f"s{number}.tif", f"P{seed + number}", "HSIL" if abnormal else "NILM"])
+    (folder / "manifest.csv").write_bytes(format_table(["slide", "patient", "label"], rows))
     return folder

@@ -1,4 +1,7 @@
-"""The manual's examples against the real parser, recipes and signatures, and its links. No example is run."""
+"""The manual's examples against the real parser, recipes and signatures, and its links.
+
+This also covers the commands within sentences, and those that test_manual.py cannot run.
+"""
 
 import ast
 import importlib
@@ -16,10 +19,9 @@ from cytoray.methods import METHODS, get_method
 from cytoray.recipes import is_recipe_file, override, parse_settings
 from cytoray.tuning.space import read_space
 from cytoray.workflows.choose_recipe import choose_recipe
-from doc_helpers import blocks, named_files, shell_lines, tokens
+from doc_helpers import PAGES, blocks, named_files, shell_lines, tokens
 from helpers import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 COMMANDS = typer.main.get_command(app)
 TARGETS = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)

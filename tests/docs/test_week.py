@@ -17,24 +17,14 @@ from pathlib import Path
 import pytest
 import yaml
 
+from cytoray.methods import METHODS
 from doc_helpers import named_files, shell_lines
-from helpers import ROOT, TINY
+from helpers import ROOT, SMALL_ENCODER, TINY
 from slide_helpers import glass, with_cells, write_lab, write_slide
 
 pytestmark = pytest.mark.slow
 PAGE = ROOT / "docs/week.md"
-SMALL = {
-    "encoder.yaml": {
-        "precision": "fp32",
-        "backbone": {"name": "test_resnet", "weights": "random"},
-        "features.layer": 2,
-        "contrast.width": 32,
-        "view.size": 32,
-        "schedule": {"steps": 3, "batch_size": 4},
-        "one_class.references": 500,
-    },
-    "detector.yaml": TINY,
-}
+SMALL = {"encoder.yaml": SMALL_ENCODER, "detector.yaml": TINY}
 RAY_LOG = re.compile(r"pid=\d|Traceback|Warning|\b(INFO|WARNING|ERROR)\b|\x1b\[")
 
 
@@ -49,12 +39,13 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-def install(wheel, folder):
+def install(source, folder):
     """It borrows this environment's libraries. A path in a .pth file brings no other .pth file, and so no checkout."""
     venv.create(folder, symlinks=True)
-    pip("--python", folder / "bin/python", "install", "--no-index", "--no-deps", wheel)
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
     (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    options = "--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed", "--no-cache-dir"
+    pip("--python", folder / "bin/python", "install", *options, source)
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     return variables | {"PATH": f"{folder}/bin{os.pathsep}{os.environ['PATH']}"}
 
@@ -89,6 +80,20 @@ def test_the_wheel_holds_the_whole_package_the_search_spaces_and_the_licence(whe
     assert {name for name in names if ".dist-info/" not in name} == expected
     assert metadata["License-Expression"] == "Apache-2.0"
     assert any(name.endswith(".dist-info/licenses/LICENSE") for name in names)
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
+def test_an_install_from_a_git_url_has_the_command_and_the_search_spaces(tmp_path):
+    """pip clones the last commit, so a file that was never added is missed here."""
+    variables = install(f"git+{ROOT.as_uri()}", tmp_path / "venv")
+
+    def run(program, *arguments):
+        command = [tmp_path / "venv/bin" / program, *arguments]
+        return subprocess.check_output(command, cwd=tmp_path, env=variables, text=True)
+
+    assert set(METHODS) < set(re.findall(r"^  (\S+)", run("cytoray", "--help"), re.MULTILINE))
+    script = "from cytoray.tuning import space; print(space.read_space('pgcc_thresholds').method, space.__file__)"
+    assert run("python", "-c", script).startswith(f"pgcc {tmp_path}/venv/")
 
 
 def test_the_week_runs_as_it_is_written(wheel, tmp_path):

@@ -9,7 +9,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import mlflow
-import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
@@ -17,91 +16,36 @@ from PIL import Image
 import cytoray
 from cytoray.cli.app import main
 from cytoray.data.dataset import Reading
-from cytoray.data.tables import format_table
 from cytoray.methods import get_method
 from cytoray.tracking import server
 from cytoray.workflows import inputs
 from cytoray.workflows.progress import Display
-from helpers import ROOT
-from slide_helpers import glass, with_cells, write_slide
+from helpers import ROOT, SMALL_PROFILE
+from slide_helpers import DARK, RADIUS, glass, smear, with_cells, write_diagnosed, write_outlined_fields, write_slide
 
 pytestmark = pytest.mark.slow
-SMALL = {
-    "precision": "fp32",
-    "mpp": 1,
-    "core": 256,
-    "unet": {"backbone": {"name": "test_resnet", "weights": "random"}, "widths": [16]},
-    "segmenter": {"crop": 64, "colour": 0.1, "schedule": {"steps": 60, "batch_size": 8, "learning_rate": 0.02}},
-    "backbone": {"name": "test_resnet", "weights": "random"},
-    "cells.size": 32,
-    "head.frozen_layers": 0,
-    "view.colour": 0,
-    "schedule": {"steps": 60, "batch_size": 16, "learning_rate": 0.01, "backbone_rate": 1},
-    "context": {"frozen_layers": 0, "schedule": {"steps": 3, "batch_size": 4, "learning_rate": 1e-4}},
-    "grading.min_cells": 10,
-}
-RADIUS, DARK = 26, {"cytoplasm": (220, 110, 110), "nucleus": (10, 0, 20)}
-
-
-def smear(seed, size, abnormal):
-    """At 0.5 µm per pixel. The first cells are abnormal."""
-    random = np.random.default_rng(seed)
-    grid = [(x, y) for x in range(60, size[0] - 50, 90) for y in range(60, size[1] - 50, 90)]
-    centres = (random.permutation(grid) + random.integers(-12, 12, (len(grid), 2))).tolist()
-    return with_cells(
-        with_cells(glass(*size, seed), centres[abnormal:], RADIUS), centres[:abnormal], RADIUS, **DARK
-    ), centres
-
-
-def ring(x, y, radius):
-    return [
-        [
-            value
-            for angle in np.arange(16) * np.pi / 8
-            for value in (x + radius * np.cos(angle), y + radius * np.sin(angle))
-        ]
-    ]
 
 
 @pytest.fixture(scope="module")
 def fields(tmp_path_factory):
-    folder, images, cells = tmp_path_factory.mktemp("fields"), [], []
-    for number in range(14):
-        pixels, centres = smear(number, (384, 256), 2)
-        Image.fromarray(pixels).save(folder / f"{'x' * (number + 1)}.png")
-        images.append({"id": number, "file_name": f"{'x' * (number + 1)}.png"})
-        for index, (x, y) in enumerate(centres):
-            outlines = {"segmentation": ring(x, y, RADIUS), "nuclei": ring(x, y, RADIUS / 3)}
-            box = [x - RADIUS, y - RADIUS, 2 * RADIUS, 2 * RADIUS]
-            cells.append({"image_id": number, "category_id": int(index < 2), "bbox": box, **outlines})
-    classes = [{"id": 0, "name": "NILM"}, {"id": 1, "name": "HSIL"}]
-    document = {"info": {"mpp": 0.5}, "images": images, "annotations": cells, "categories": classes}
-    (folder / "labels.json").write_text(json.dumps(document))
-    return folder
-
-
-def write_lab(folder, seed):
-    rows = []
-    for number, abnormal in enumerate((0, 0, 3, 5)):
-        write_slide(folder / f"s{number}.tif", smear(seed + number, (900, 620), abnormal)[0], compression="jpeg")
-        rows.append([f"s{number}.tif", f"P{seed + number}", "HSIL" if abnormal else "NILM"])
-    (folder / "manifest.csv").write_bytes(format_table(["slide", "patient", "label"], rows))
-    return folder
+    return write_outlined_fields(tmp_path_factory.mktemp("fields"))
 
 
 @pytest.fixture(scope="module")
 def fitted_to(tmp_path_factory):
-    return write_lab(tmp_path_factory.mktemp("fitted"), 100)
+    return write_diagnosed(tmp_path_factory.mktemp("fitted"), 100)
 
 
 @pytest.fixture(scope="module")
 def trained(cluster, fields, fitted_to):
-    return cytoray.train("slide-profile", fields, recipe="quick", settings=SMALL, slides=fitted_to, name="profile")
+    return cytoray.train(
+        "slide-profile", fields, recipe="quick", settings=SMALL_PROFILE, slides=fitted_to, name="profile"
+    )
 
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
-    folder = write_lab(tmp_path_factory.mktemp("lab"), 200)
+    folder = write_diagnosed(tmp_path_factory.mktemp("lab"), 200)
     write_slide(folder / "s0.tif", smear(200, (900, 620), 1)[0])  # Declared negative, with a false alarm.
     write_slide(folder / "=1+<b>sparse.tif", with_cells(glass(700, 700), [(300, 300), (512, 400)], RADIUS, **DARK))
     write_slide(folder / "empty.tif", glass(700, 700))
@@ -193,7 +137,7 @@ def test_a_small_job_without_a_cluster_gives_the_same_in_its_own_process(trained
 def test_evaluate_judges_grades_on_slides_that_did_not_fit_them(trained, fitted_to, tmp_path):
     with pytest.raises(cytoray.UserError, match="trained or validated on every group"):
         cytoray.evaluate(trained.model, fitted_to)
-    lab = write_lab(tmp_path / "lab", 300)
+    lab = write_diagnosed(tmp_path / "lab", 300)
     write_slide(lab / "s2.tif", glass(700, 700))
     with pytest.raises(cytoray.UserError, match="--min-cells must be 0 or more"):
         cytoray.evaluate(trained.model, lab, min_cells=-1)
@@ -242,4 +186,4 @@ def test_mistakes_are_refused_with_their_remedy(trained, fields, lab, tmp_path):
     boxed = shutil.copytree(fields, tmp_path / "boxed")
     (boxed / "labels.json").write_text((fields / "labels.json").read_text().replace('"nuclei"', '"unused"'))
     with pytest.raises(cytoray.UserError, match=r"outlines no nucleus.*Pass --masks"):
-        cytoray.train("slide-profile", boxed, recipe="quick", settings=SMALL)
+        cytoray.train("slide-profile", boxed, recipe="quick", settings=SMALL_PROFILE)
