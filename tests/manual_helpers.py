@@ -70,13 +70,6 @@ def _write_reviewed(file):
     file.write_bytes(format_table(["slide", "mpp", "x0", "y0", "x1", "y1", "label"], rows))
 
 
-def add_false_alarm(screened):
-    """A model with random weights is sure of nothing, so it leaves no hard negatives."""
-    doubtful = next(row for row in (screened / "uncertain.csv").read_text().splitlines() if "/Doexx.tif" in row)
-    with (screened / "hard-negatives.csv").open("a") as table:
-        print(doubtful.replace(",,", ",NILM,", 1), file=table)
-
-
 def _write_storage(folder):
     """Old enough to be pruned."""
     shutil.copytree(storage.home() / "stages", folder / "stages")

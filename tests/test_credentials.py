@@ -13,6 +13,7 @@ from fsspec.implementations.ftp import FTPFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
 
 from cytoray import storage
+from cytoray.data.samples import Dataset
 from cytoray.errors import UserError, without_credentials
 
 LOGIN, SIGNED = "https://ann:hunter2@lab.example/cells", "https://lab.example/w.safetensors?se=1&sig=hunter2"
@@ -52,6 +53,10 @@ def test_credentials_are_masked_once_and_for_all(given, shown):
 )
 def test_other_text_is_left_alone(text):
     assert without_credentials(text) == text
+
+
+def test_data_at_a_servers_root_is_not_named_after_the_login():
+    assert Dataset("ftp://ann:secret@host", "COCO", [], None).short_name == "***@host"
 
 
 def test_errors_are_masked_also_on_their_way_from_a_worker():

@@ -75,13 +75,19 @@ def exists(uri: str) -> bool:
         raise UserError(f"Cannot reach {uri}: {error}. {_CHECK_ACCESS}") from error
 
 
-def check_exists(uri: str) -> None:
-    """Of what a user has named. At this first contact, a wrong address is likelier than an outage."""
+@contextlib.contextmanager
+def first_contact() -> Iterator[None]:
+    """With what a user has named, where a wrong address is likelier than an outage."""
     try:
-        if not exists(uri):
-            raise UserError(f"{uri} does not exist. Check the path; a submitted job looks for it on the head node.")
+        yield
     except Outage as error:
         raise UserError(f"{error} {_CHECK_ACCESS}") from error
+
+
+@first_contact()
+def check_exists(uri: str, remedy: str = "Check the path; a submitted job looks for it on the head node.") -> None:
+    if not exists(uri):
+        raise UserError(f"{uri} does not exist. {remedy}")
 
 
 def is_file(uri: str) -> bool:

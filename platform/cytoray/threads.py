@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import repeat, takewhile
+from itertools import repeat
 
 _SECONDS = 60
 
@@ -35,7 +35,10 @@ def read_ahead[Source, Read](
 
 def made_ahead[Item](items: Iterator[Item]) -> Iterator[Item]:
     """Each is made in a thread while the caller works on the one before. None of them may be None."""
-    return takewhile(lambda item: item is not None, read_ahead(lambda _: next(items, None), repeat(None), threads=1))  # type: ignore[return-value]
+    for item in read_ahead(lambda _: next(items, None), repeat(None), threads=1):
+        if item is None:
+            return
+        yield item
 
 
 @contextlib.contextmanager

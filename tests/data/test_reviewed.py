@@ -4,6 +4,7 @@ import openpyxl
 import pytest
 
 from cytoray import storage
+from cytoray.data.additions import open_additions
 from cytoray.data.dataset import Reading, open_dataset
 from cytoray.data.manifest import is_manifest
 from cytoray.data.readers.reviewed import COLUMNS
@@ -81,6 +82,12 @@ def test_tables_are_joined_unless_they_disagree(tmp_path, slide):
     table(tmp_path / "lab" / "reviewed.csv", rows(slide, ["LSIL"]))
     with pytest.raises(UserError, match=r"\(1\).csv, line 2 calls a cell hsil, and .*reviewed.csv, line 2 LSIL"):
         open_dataset(str(tmp_path / "lab"))
+
+
+def test_a_table_without_rows_adds_nothing_and_says_so(tmp_path, slide):
+    dataset = open_dataset(str(table(tmp_path / "reviewed.csv", rows(slide))))
+    assert open_additions([str(table(tmp_path / "hard-negatives.csv", []))], dataset, None) == []
+    assert "Tables without rows add nothing" in dataset.notes[-1]
 
 
 def test_a_table_that_nobody_filled_in_is_refused(tmp_path, slide):

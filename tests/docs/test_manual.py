@@ -22,7 +22,7 @@ from cytoray.methods import METHODS
 from cytoray.workflows import checks, diagnosis, fitting, inputs, preparation, slide_runs
 from doc_helpers import PAGES, lines_of, shell_lines, tokens
 from helpers import ROOT
-from manual_helpers import INPUTS, TRIALS, add_false_alarm, bucket, shrink
+from manual_helpers import INPUTS, TRIALS, bucket, shrink
 
 pytestmark = pytest.mark.slow
 
@@ -38,7 +38,7 @@ NOT_RUN_HERE = {
     r"mlflow models serve |printf .*\| *$|curl http://127.0.0.1:5001/|export MLFLOW_TRACKING_URI=": (
         "a server; workflows/test_training.py starts and asks it"
     ),
-    r"cytoray ui$": "serves until it is interrupted",
+    r"cytoray ui$": "serves until it is interrupted; browsing.py starts the same server",
 }
 OURS = re.compile(r"(\w+=\S+ )*(cytoray |jobs/\w+\.py )|export HF_")
 
@@ -165,8 +165,6 @@ def test_the_page_runs_as_it_is_written(page, shell, monkeypatch):
         monkeypatch.setattr(synthetic, "Smears", partial(synthetic.Smears, width=96, height=96))
     with bucket("lab", monkeypatch) if "s3://lab/" in all_code else contextlib.nullcontext():
         for language, code in examples(page):
-            if "out/hard-negatives.csv" in code:
-                add_false_alarm(Path("out"))
             if language == "sh":
                 shell(code)
             else:

@@ -58,3 +58,9 @@ def test_real_fields_are_kept():
 def test_the_extremes_around_each_pixel_are_scipys(side):
     values = np.random.default_rng(side).random((30, 70))
     assert np.array_equal(_around(np.maximum, values, side), ndimage.maximum_filter(values, side))
+
+
+def test_a_dark_cell_on_a_sliver_at_the_edge_is_no_ink():
+    sliver = glass(200, 8).copy()
+    sliver[:, 70:125] = 40, 40, 120
+    assert examine(sliver, 1) == "cells"

@@ -3,8 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count, islice
 
 import pytest
+import timm
 import torch
 
+from cytoray.methods.backbones import feature_maps
 from cytoray.training.hardware import autocast, side_by_side
 from helpers import CPU
 
@@ -50,3 +52,13 @@ def test_few_batches_are_taken_ahead_and_an_error_comes_in_its_turn(threads):
     with pytest.raises(ZeroDivisionError):
         next(results)
     assert next(items) < 10
+
+
+@pytest.mark.parametrize("threads", [2], indirect=True)
+def test_a_backbone_with_hooks_gives_each_batch_its_own_maps(threads):
+    body = timm.create_model("test_resnet", features_only=True, feature_cls="hook").eval()
+    batches = torch.rand(40, 1, 3, 64, 64)
+    for batch, maps in zip(
+        batches, list(side_by_side(lambda batch: feature_maps(body, batch), batches, CPU)), strict=True
+    ):
+        torch.testing.assert_close(maps, body(batch), atol=1e-4, rtol=1e-3)

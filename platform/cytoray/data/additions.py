@@ -1,16 +1,31 @@
 """Cells that were labelled after a screening. A model chose them, so they join training alone."""
 
 import dataclasses
+from collections.abc import Iterable
 
 import shapely
 
+from cytoray import storage
 from cytoray.data.coverage import surroundings
 from cytoray.data.dataset import Reading, refuse_unsplit, survey
 from cytoray.data.groups import relate
+from cytoray.data.readers import is_reviewed, reviewed
 from cytoray.data.samples import ABNORMAL, Dataset, Sample
-from cytoray.errors import UserError
+from cytoray.errors import UserError, counted
 
 _SAME_CELL = 0.25
+
+
+def open_additions(uris: Iterable[str], dataset: Dataset, group_by: str | None) -> list[Dataset]:
+    """A screening without false alarms leaves a table of hard negatives that is only a header."""
+    tables = {uri: is_reviewed(uri) and reviewed.has_no_rows(uri) for uri in map(_existing, uris)}
+    dataset.notes += counted("Tables without rows add nothing", [uri for uri, is_empty in tables.items() if is_empty])
+    return [open_addition(uri, dataset, group_by) for uri, is_empty in tables.items() if not is_empty]
+
+
+def _existing(uri: str) -> str:
+    storage.check_exists(uri := storage.absolute(uri))
+    return uri
 
 
 def open_addition(uri: str, dataset: Dataset, group_by: str | None) -> Dataset:

@@ -13,6 +13,7 @@ from cytoray.data.hierarchy import ABNORMAL as ABNORMAL
 from cytoray.data.hierarchy import NORMAL as NORMAL
 from cytoray.data.hierarchy import Hierarchy
 from cytoray.data.tables import fold
+from cytoray.errors import without_credentials
 
 if TYPE_CHECKING:
     from shapely import Geometry
@@ -177,7 +178,8 @@ class Dataset:
 
     @property
     def short_name(self) -> str:
-        return "synthetic" if self.synthetic else self.uri.partition("?")[0].rpartition("/")[2] or self.uri
+        uri = without_credentials(self.uri)
+        return "synthetic" if self.synthetic else uri.partition("?")[0].rpartition("/")[2] or uri
 
     def is_normal(self, label: str | None) -> bool:
         entry = self.hierarchy.find(label or "")

@@ -1,6 +1,7 @@
 """Any timm model, as an encoder or as a feature pyramid."""
 
 import math
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -14,6 +15,8 @@ from torch.nn import functional
 from cytoray.errors import UserError, suggest
 from cytoray.recipes import Count, Whole
 from cytoray.training.stages import Weights, read_weights
+
+_HOOKS = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,14 @@ def standardised(images: Tensor, body: Any) -> Tensor:
     return ((images - mean) / deviation).contiguous(memory_format=torch.channels_last)
 
 
+def feature_maps(body: Any, images: Tensor) -> list[Tensor]:
+    """Some timm models gather them in one dict, where two threads would take each other's."""
+    if torch.compiler.is_compiling() or not (getattr(body, "hooks", None) or getattr(body, "feature_hooks", None)):
+        return body(images)
+    with _HOOKS:
+        return body(images)
+
+
 class Pyramid(nn.Module):
     """Images from 0 to 1 in, one map per stride out. Batch norm keeps its pretrained statistics."""
 
@@ -123,7 +134,8 @@ class Pyramid(nn.Module):
         return self
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        features = self.body(((images - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last))
+        standard = ((images - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
+        features = feature_maps(self.body, standard)
         maps: list[Tensor] = []
         for level in reversed(range(len(self.strides))):
             size = [-(-side // self.strides[level]) for side in images.shape[2:]]

@@ -93,7 +93,7 @@ def _around(extreme: np.ufunc, values: np.ndarray, side: int) -> np.ndarray:
 def _ink(brightness: np.ndarray, glass: float) -> np.ndarray:
     """Dark and without detail over more than a cell's width. A dark sheet of cells has nuclei, and so is not."""
     dark = brightness < _INK_SHARE * glass
-    if not _around(np.minimum, dark, _INK_WIDTH).any():
+    if dark.sum() < _INK_WIDTH**2 / 4 or not _around(np.minimum, dark, _INK_WIDTH).any():
         return np.zeros_like(dark)
     flat = dark & (_range(brightness, 5) < _INK_GRAIN)
     if not (cores := _around(np.minimum, flat, _INK_WIDTH)).any():

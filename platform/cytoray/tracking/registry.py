@@ -175,6 +175,8 @@ def fetch(uri: str, scratch: str) -> str:
             raise UserError(f"Cannot load {uri}: {str(error).splitlines()[0]} See: cytoray models") from error
     else:
         folder = storage.absolute(uri)
-    if not storage.exists(f"{folder}/artifacts/model"):
+    with storage.first_contact():
+        is_ours = storage.exists(f"{folder}/artifacts/model")
+    if not is_ours:
         raise UserError(f"{uri} is not a cytoray model. Name one like models:/NAME@champion; see: cytoray models")
     return f"{folder}/artifacts/model"

@@ -118,10 +118,9 @@ def unfinished_run(client: MlflowClient, experiment: str, job: str) -> str | Non
 
 def _input(dataset: "Dataset", use: str) -> DatasetInput:
     uri = without_credentials(dataset.uri)
-    name = without_credentials(dataset.short_name)
     source = uri.partition("://")[0] if "://" in uri else "local"
     counts = json.dumps(dataset.describe() | {"uri": uri})
-    stored = StoredDataset(name, dataset.fingerprint(), source, json.dumps({"uri": uri}), profile=counts)
+    stored = StoredDataset(dataset.short_name, dataset.fingerprint(), source, json.dumps({"uri": uri}), profile=counts)
     return DatasetInput(stored, [InputTag("mlflow.data.context", use)])
 
 

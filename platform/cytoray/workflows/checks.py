@@ -49,7 +49,7 @@ def _storage(request: Request) -> Checks:
     def check() -> str:
         root = output_folder(request.storage)
         if request.data:
-            storage.check_exists(request.data)
+            storage.check_exists(request.data, "Check --data.")
         return f"{root} can be written{f', and {request.data} is there' if request.data else ''}."
 
     yield check

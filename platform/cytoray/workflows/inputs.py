@@ -12,7 +12,7 @@ from cytoray import storage
 from cytoray.cluster.admission import offers_gpus
 from cytoray.cluster.connection import connected
 from cytoray.cluster.environment import cluster_exists
-from cytoray.data.additions import absorb, open_addition
+from cytoray.data.additions import absorb, open_additions
 from cytoray.data.cells import relabel
 from cytoray.data.dataset import Reading, open_dataset
 from cytoray.data.groups import identities_of, relate, without_groups
@@ -118,7 +118,7 @@ def split_data(
     display.doing("Drawing synthetic smears" if data is None else "Reading the data")
     dataset = open_dataset(ensure_smears(f"{root}/synthetic") if data is None else str(data), reading)
     tables = [extras.add] if isinstance(extras.add, str | Path) else extras.add
-    additions = [open_addition(str(uri), dataset, reading.group_by) for uri in tables]
+    additions = open_additions(map(str, tables), dataset, reading.group_by)
     kind.select(dataset)
     if held_out is not None:
         hold_out(dataset, held_out)

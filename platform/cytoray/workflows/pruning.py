@@ -66,8 +66,8 @@ def prune(older_than: str, *, storage: str | Path | None = None, dry_run: bool =
 
 def _root(storage: str | Path | None) -> str:
     root = files.absolute(files.home() if storage is None else storage)
-    if storage is not None and not files.exists(root):
-        raise UserError(f"{root} does not exist. Pass the --storage that your jobs use.")
+    if storage is not None:
+        files.check_exists(root, "Pass the --storage that your jobs use.")
     return root
 
 

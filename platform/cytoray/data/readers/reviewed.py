@@ -48,6 +48,10 @@ def read(tables: list[str], _files: list[str]) -> Annotations:
     return Annotations("Reviewed cells", list(samples.values()))
 
 
+def has_no_rows(table: str) -> bool:
+    return not list(read_table(table, _REQUIRED))
+
+
 def _is_in_place(name: str) -> bool:
     """A relative path is left to be found from the table's folder, whatever the working directory."""
     return storage.absolute(name) == name and storage.exists(name) and storage.is_file(name)

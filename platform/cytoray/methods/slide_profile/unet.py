@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from cytoray.data.pixel_labels import CLASSES
 from cytoray.errors import UserError
-from cytoray.methods.backbones import create, standardised
+from cytoray.methods.backbones import create, feature_maps, standardised
 from cytoray.methods.slide_profile.recipe import UNetSettings
 
 
@@ -30,7 +30,7 @@ class UNet(nn.Module):
         self.last = nn.ConvTranspose2d(inputs[-1], len(CLASSES), 4, 2, 1)
 
     def forward(self, images: Tensor) -> Tensor:
-        features, *skips = reversed(self.body(standardised(images, self.body)))
+        features, *skips = reversed(feature_maps(self.body, standardised(images, self.body)))
         for up, join, skip in zip(self.up, self.join, skips, strict=True):
             features = join(torch.cat([up(features), skip], 1))
         return self.last(features)
