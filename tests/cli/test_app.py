@@ -69,3 +69,11 @@ def test_help_and_inspect_import_nothing_heavy(command, data):
     assert done.returncode == 0
     assert "typer" in imported
     assert not imported & {"torch", "ray", "mlflow"}
+
+
+def test_a_model_is_looked_up_in_another_process_whose_message_comes_back(data, tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "cytoray", "predict", "models:/absent@champion", data]
+    done = subprocess.run([*command, "--out", tmp_path / "out"], capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "has no model absent" in done.stderr.splitlines()[-1]
+    assert "| mlflow" not in done.stderr
