@@ -108,5 +108,6 @@ def bucket(name, patch):
         s3fs.S3FileSystem().mkdir(name)
         yield
     finally:
+        s3fs.S3FileSystem().rm(name, recursive=True)  # All of moto's servers in a process share their buckets.
         s3fs.S3FileSystem.clear_instance_cache()
         server.stop()
