@@ -46,12 +46,8 @@ def per_tile(model: TrainedModel, tiles: torch.Tensor) -> float:
 
 
 def _apart(model: TrainedModel, batches: list[torch.Tensor]) -> float:
-    """Seconds per batch, the second time."""
-    with tuned():
-        for _ in range(2):
-            started = time.perf_counter()
-            list(side_by_side(model.predict, batches, model.device))
-        return (time.perf_counter() - started) / len(batches)
+    """Seconds per batch."""
+    return each(lambda: list(side_by_side(model.predict, batches, model.device)), seconds=0) / len(batches)
 
 
 def steps(job: Job, feed: Feed, runtime: Runtime) -> float:

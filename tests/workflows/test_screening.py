@@ -24,18 +24,10 @@ from cytoray.training import collectives
 from cytoray.training.stages import read_weights
 from cytoray.training.stepper import Stepper
 from cytoray.training.task import Runtime
-from helpers import CPU, TINY, prepare
+from helpers import CPU, SMALL_ENCODER, TINY, prepare
 from slide_helpers import glass, with_cells, write_lab
 
-SMALL = {
-    "precision": "fp32",
-    "backbone": {"name": "test_resnet", "weights": "random"},
-    "features.layer": 2,
-    "contrast.width": 32,
-    "view.size": 32,
-    "schedule": {"steps": 20, "batch_size": 5},
-    "one_class.references": 1000,
-}
+SMALL = SMALL_ENCODER | {"schedule": {"steps": 20, "batch_size": 5}, "one_class.references": 1000}
 
 
 def write_tiles(folder, kinds=("normal", "abnormal"), count=30):

@@ -71,9 +71,8 @@ class Tiling:
                 return list(range(-(self.overlap // 2), length - self.overlap // 2, tile - self.overlap))
             if length <= tile:
                 return [0]
-            return (
-                np.linspace(0, length - tile, 1 - (tile - length) // (tile - self.overlap)).round().astype(int).tolist()
-            )
+            count = 1 - (tile - length) // (tile - self.overlap)
+            return np.linspace(0, length - tile, count).round().astype(int).tolist()
 
         width, height = self.scaled(size)
         return along(width, self.width), along(height, self.height)
