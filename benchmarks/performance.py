@@ -18,7 +18,8 @@ from pathlib import Path
 import torch
 
 from cytoray.startup import collect_rarely
-from speed import commands, methods, timing
+from cytoray.training.hardware import tune_process
+from speed import commands, methods
 from speed.inputs import Inputs
 from speed.timing import Row
 
@@ -34,23 +35,24 @@ def lines(found: dict) -> Iterator[str]:
     works: dict[str, list[Row]] = {}
     for row in (Row(**row) for name in WORK for row in found.get(name, [])):
         works.setdefault(row.work, []).append(row)
-    for work in sorted(works, key=lambda work: (not works[work][0].remarks, not work.startswith("`predict`"))):
-        small, *large = rows = works[work]
-        for row in [*rows, *(each.less(small) for each in large)]:
-            imports = found["imports"] if row in rows else 0
+    for work in sorted(
+        works, key=lambda work: (work.strip("`") not in methods.CASES, not work.startswith("`predict`"))
+    ):
+        small, *large = works[work]
+        for row in [small, *large, *(each.less(small) for each in large)]:
             cells = [
                 f"{work}; {row.peer}" if row is small else "",
                 row.size,
                 ", ".join(f"{ours:.{1 + (ours < 1)}f}" for ours in row.ours),
                 *(", ".join(f"{a / b:.2f}" for a, b in zip(peer, row.ours, strict=True)) for peer in row.peers),
-                f"{(row.bare + imports) / row.ours[0]:.0%}, {row.bare / row.ours[1]:.0%}" if row.bare else "",
+                ", ".join(f"{a / b:.0%}" for a, b in zip(row.bare, row.ours, strict=True)) if row.bare else "",
             ]
             yield f"| {' | '.join(cells)} |".replace("|  ", "| ")
-    if loops := {work: rows[-1].remarks["loop"] for work, rows in works.items() if rows[-1].remarks}:
-        shares = ", ".join(f"{work} {share:.0%}" for work, share in loops.items())
-        yield f"\nThe training loop alone, on the large input, as a share of the bare rate: {shares}."
-    if "ray" in found:
-        yield f"\nUnder Ray Train the loop keeps {found['ray']:.0%} of its rate."
+    if shares := found.get("ray"):
+        yield (
+            f"\nOver {shares['steps']:,} steps of `ets`, the training loop runs at {shares['ray']:.0%} of the bare rate "
+            f"under Ray Train, and at {shares['alone']:.0%} without Ray."
+        )
 
 
 def main() -> None:
@@ -61,6 +63,7 @@ def main() -> None:
     parser.add_argument("--page", type=Path, help="A Markdown file whose table is replaced.")
     options = parser.parse_args()
     collect_rarely()
+    tune_process()
     for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
         os.environ.pop(name, None)
     inputs, kept = Inputs(options.out.absolute() / "inputs", methods.SIDE), options.out / "performance.json"
@@ -68,7 +71,6 @@ def main() -> None:
     found = json.loads(kept.read_text()) if options.names and kept.exists() else {}
     machine = torch.cuda.get_device_name() if methods.ON_GPU else f"{torch.get_num_threads()} CPU cores"
     found["machine"] = f"{machine}, in {methods.PRECISION}, with torch {torch.__version__.partition('+')[0]}"
-    found["imports"] = timing.imports()
     for name in options.names or [*WORK, "ray"]:
         print(f"Timing {name}", file=sys.stderr, flush=True)
         if name == "ray":

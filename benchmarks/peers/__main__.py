@@ -1,4 +1,4 @@
-"""python -m peers MODULE FUNCTION SPECIFICATION.json best|defaults; prints the seconds that follow the imports."""
+"""python -m peers MODULE FUNCTION SPECIFICATION.json best|defaults; prints when the work began and ended."""
 
 import json
 import sys
@@ -9,6 +9,6 @@ from types import SimpleNamespace
 
 module, function, specification, settings = sys.argv[1:]
 run = getattr(import_module(f"peers.{module}"), function)
-started = time.perf_counter()
+started = time.time()
 run(SimpleNamespace(**json.loads(Path(specification).read_text()), best=settings == "best"))
-print(time.perf_counter() - started)
+print(started, time.time())

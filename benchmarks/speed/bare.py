@@ -1,9 +1,11 @@
 """What the networks alone take, on batches that already lie on the device."""
 
-import math
 import time
-from collections.abc import Callable
-from itertools import cycle, islice
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import cycle
+from statistics import fmean
 
 import torch
 
@@ -11,56 +13,81 @@ from cytoray.methods.job import Job
 from cytoray.methods.kind import batch_size
 from cytoray.methods.trained import TrainedModel
 from cytoray.training.feed import Feed
-from cytoray.training.hardware import local_device, side_by_side, tuned
+from cytoray.training.hardware import local_device, side_by_side
 from cytoray.training.stages import Stage, Weights, prefixed, read_weights
 from cytoray.training.stepper import Stepper
 from cytoray.training.task import Runtime
 
-_SECONDS = 2.5
+_SHARE, _FEWEST_SAMPLES, _SHORTEST = 0.5, 3, 0.1
 
 
-def each(call: Callable[[], object], seconds: float = _SECONDS) -> float:
-    """Seconds per call, after a warm-up that includes any compiling."""
-    wait = torch.cuda.synchronize if local_device().type == "cuda" else lambda: None
-    with tuned():
-        call()
-        wait()
-        started, calls = time.perf_counter(), 0
-        while calls < 2 or time.perf_counter() - started < seconds:
-            call()
-            calls += 1
-        wait()
-        return (time.perf_counter() - started) / calls
+@dataclass
+class Part:
+    """Of the work: one of these ways, whichever is quickest, so many times."""
+
+    ways: list[Callable[[], object]]
+    times: float
 
 
-def per_tile(model: TrainedModel, tiles: torch.Tensor) -> float:
-    """The least of two batch sizes, each on all cores together and side by side."""
-    usual, times = batch_size(model.device, model.card.tiling), []
-    for size in (usual, 4 * usual):
-        rows = torch.arange(max(1, len(tiles) // size) * size) % len(tiles)
-        batches = cycle(tiles[rows].to(model.device).split(size))
-        times.append(together := each(lambda batches=batches: model.predict(next(batches)), _SECONDS / 2) / size)
-        count = math.ceil(_SECONDS / 2 / together / size / torch.get_num_threads()) * torch.get_num_threads()
-        times += [_apart(model, list(islice(batches, count))) / size] if model.device.type == "cpu" else []
-    return min(times)
+class Bare:
+    """Samples each part in this process, between the turns of the processes that it is compared with."""
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self._parts, self._ways = parts, [way for part in parts for way in part.ways]
+        self._samples, self._next, self._spent = defaultdict(list), cycle(self._ways), 0.0
+        for way in self._ways:  # A warm-up, with any compiling.
+            _each(way)
+
+    def keep_up(self, seconds: float) -> None:
+        while self._spent < _SHARE * seconds:
+            self._sample()
+
+    def seconds(self) -> float:
+        while len(self._samples[self._ways[-1]]) < _FEWEST_SAMPLES:
+            self._sample()
+        return sum(part.times * min(fmean(self._samples[way]) for way in part.ways) for part in self._parts)
+
+    def _sample(self) -> None:
+        started, way = time.perf_counter(), next(self._next)
+        self._samples[way].append(_each(way))
+        self._spent += time.perf_counter() - started
 
 
-def _apart(model: TrainedModel, batches: list[torch.Tensor]) -> float:
-    """Seconds per batch."""
-    return each(lambda: list(side_by_side(model.predict, batches, model.device)), seconds=0) / len(batches)
+def scoring(model: TrainedModel, tiles: torch.Tensor, count: int) -> Part:
+    """Of so many tiles like these: in a large batch, or in usual ones side by side."""
+    usual = batch_size(model.device, model.card.tiling)
+    size = usual * max(4, torch.get_num_threads())
+    rows = torch.arange(max(1, len(tiles) // size) * size) % len(tiles)
+    together, apart = (cycle(tiles[rows].to(model.device).split(size)) for _ in range(2))
+    ways = [
+        lambda: model.predict(next(together)),
+        lambda: list(side_by_side(model.predict, next(apart).split(usual), model.device)),
+    ]
+    return Part(ways, count / size)
 
 
-def steps(job: Job, feed: Feed, runtime: Runtime) -> float:
+def steps(job: Job, feed: Feed, runtime: Runtime) -> list[Part]:
     """All steps of all stages."""
-    total, known = 0.0, dict[tuple, float]()
+    parts = dict[tuple, Part]()
     weights: Weights = read_weights(job.start)
     for stage in (stage for stage in job.plan.stages if isinstance(stage, Stage)):
         own, task = feed.of(feed.store.of(stage.data)), stage.build(stage.settings, weights)
-        if (kind := (type(task), stage.data, stage.schedule.batch_size)) not in known:
+        if (kind := (type(task), stage.data, stage.schedule.batch_size)) not in parts:
             task.to(feed.device, memory_format=torch.channels_last).train()
             stepper = Stepper(task, stage.schedule, 10**6, runtime, feed.device)
             batch = stepper.prepare(next(own.batches(stage.schedule.batch_size, task.showings, 0)))
-            known[kind] = each(lambda stepper=stepper, batch=batch: stepper(batch))
-        total += known[kind] * stage.schedule.total_steps(own.store.tiles["train"])
+            parts[kind] = Part([lambda stepper=stepper, batch=batch: stepper(batch)], 0)
+        parts[kind].times += stage.schedule.total_steps(own.store.tiles["train"])
         weights |= prefixed(stage.prefix, task.model.state_dict())
-    return total
+    return list(parts.values())
+
+
+def _each(call: Callable[[], object]) -> float:
+    """Seconds per call."""
+    started, calls = time.perf_counter(), 0
+    while time.perf_counter() - started < _SHORTEST:
+        call()
+        calls += 1
+    if local_device().type == "cuda":
+        torch.cuda.synchronize()
+    return (time.perf_counter() - started) / calls

@@ -2,8 +2,9 @@
 
 import json
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -25,10 +26,11 @@ from cytoray.training.feed import Feed
 from cytoray.training.hardware import fastest_precision, local_device
 from cytoray.training.task import Runtime
 from speed import bare, timing
+from speed.bare import Bare, Part
 from speed.inputs import Inputs
-from speed.timing import Row
+from speed.timing import ON_GPU, Peer, Row
+from speed.turns import in_turns
 
-ON_GPU = local_device().type == "cuda"
 PRECISION = fastest_precision(local_device())
 SIDE = 512 if ON_GPU else 256
 FIELDS = 30
@@ -115,71 +117,86 @@ CASES = {case.method: case for case in _cases()}
 
 
 def train_and_predict(case: Case, inputs: Inputs, scale: int) -> Iterator[Row]:
-    """Both inputs are predicted with the models of the large training."""
-    with tempfile.TemporaryDirectory() as scratch:
+    """Both inputs are predicted with the models of a large training."""
+    with tempfile.TemporaryDirectory() as scratch, timing.home(Path(scratch, "models")) as models:
+        # What the slide profile finds decides how much it classifies. The others' work is the same with any weights.
+        times, data = 10 if case.method == "slide-profile" else 1, getattr(inputs, case.data)
+        settings = case.recipe(times * scale)
+        model = cytoray.train(case.method, data(FIELDS * times), recipe="quick", settings=settings, quiet=True).model
+        trained = TrainedModel.read(stored := registry.fetch(model, f"{scratch}/model"))
+        scoring = partial(bare.scoring, trained, _tiles(trained, data(FIELDS * 10)))
         for times in (1, 10):
-            data, folder = getattr(inputs, case.data)(FIELDS * times), Path(scratch, str(times))
-            row, told, model = _train(case, inputs, data, times, scale, folder)
+            row, told = _train(case, inputs, times, scale, scoring, Path(scratch, str(times)))
             yield row
-        with timing.home(folder / "call"):
-            stored = registry.fetch(model, f"{scratch}/model")
-            pace = _pace(TrainedModel.read(stored), data)
-            for times in (1, 10):
-                images = inputs.repeated(data, count := case.images * times * scale)
-                records = [{"file": file} for file in sorted(images.iterdir())]
-                theirs = told | {"records": records, "our_weights": f"{stored}/{WEIGHTS}"}
-                ours = timing.both("predict", model, images)
-                peers = timing.peer(case.modules[1], "predict", **theirs)
-                name = "timm" if case.peer in ("lightly", "cleanlab and timm") else case.peer
-                yield Row(f"`predict`, {case.method}", f"{count:,} images", name, ours, peers, count * pace)
+        for times in (1, 10):
+            images = inputs.repeated(data(FIELDS * 10), count := case.images * times * scale)
+            records = [{"file": file} for file in sorted(images.iterdir())]
+            peer = Peer(case.modules[1], "predict", told | {"records": records, "our_weights": f"{stored}/{WEIGHTS}"})
+            name = "timm" if case.peer in ("lightly", "cleanlab and timm") else case.peer
+            with timing.both("predict", model, images, models=models) as ours:
+                measured = timing.race(ours, peer, Bare([scoring(count)]))
+            yield Row(f"`predict`, {case.method}", f"{count:,} images", name, *measured)
 
 
-def through_ray(inputs: Inputs, scale: int) -> float:
-    """The loop's rate under Ray Train, as a share of its rate in this process, over minutes."""
-    case, rates = CASES["ets"], []
-    for workers in (1, None):
-        with tempfile.TemporaryDirectory() as folder, timing.home(Path(folder)):
-            settings = case.recipe(100 * scale) | {"sequence": 1}
-            result = cytoray.train("ets", inputs.cells(FIELDS), recipe="quick", settings=settings, workers=workers)
-            rates.append(result.metrics["stages"][0]["images_per_second"])
-    return rates[0] / rates[1]
+def through_ray(inputs: Inputs, scale: int) -> dict[str, float]:
+    """The loop's rate over a long stage as a share of the bare one, under Ray Train and without."""
+    case, data = CASES["ets"], inputs.cells(FIELDS)
+    settings = case.recipe(100 * scale) | {"sequence": 1, "schedule.validations": 0}
+    with tempfile.TemporaryDirectory() as scratch:
+        asked = {"ray": {"workers": 1}, "alone": {}}
+        programs = {
+            name: timing.command(Path(scratch, name), "ets", data=data, recipe="quick", settings=settings, **more)
+            for name, more in asked.items()
+        }
+        stepping = Bare(_steps(case, settings, _split(data, Path(scratch)), Path(scratch)))
+        # Turns that are long beside Ray's timers, which go on while it is paused.
+        in_turns(list(programs.values()), timing.TURN and 2, stepping.keep_up)
+        shares = {"steps": case.steps * 100 * scale}
+        for name, program in programs.items():
+            (file,) = Path(scratch, name).glob("stages/*/stage.json")
+            end, length = file.stat().st_mtime, json.loads(file.read_text())["outcome"]["seconds"]
+            shares[name] = stepping.seconds() / program.seconds(end - length, end)
+        return shares
 
 
-def _train(case: Case, inputs: Inputs, data: Path, times: int, scale: int, folder: Path) -> tuple[Row, dict, str]:
-    settings = case.recipe(times * scale)
-    with timing.home(folder / "command"):
-        whole = timing.command(case.method, data=data, recipe="quick", settings=settings)
-    with timing.home(folder / "call"):
-        call = timing.call("train", case.method, data, recipe="quick", settings=settings, out=folder / "out")
-        metrics = json.loads((folder / "out/metrics.json").read_text())
-        pace = _pace(cytoray.load(metrics["model"]), data)
-    dataset = open_dataset(str(data))
-    assign_splits(dataset, str(folder / "call/splits"))
-    steps = case.steps * times * scale * (2 if case.method == "pgcc" else 1)
+def _train(
+    case: Case, inputs: Inputs, times: int, scale: int, scoring: Callable[[int], Part], folder: Path
+) -> tuple[Row, dict]:
+    data, settings = getattr(inputs, case.data)(FIELDS * times), case.recipe(times * scale)
+    ours = [
+        timing.command(folder / "command", case.method, data=data, recipe="quick", settings=settings),
+        timing.call(folder / "call", "train", case.method, data, recipe="quick", settings=settings),
+    ]
+    dataset, steps = _split(data, folder), case.steps * times * scale * (2 if case.method == "pgcc" else 1)
     told = case.shared | _told(case, inputs, dataset, FIELDS * times) | {"steps": steps, "weights": folder / "peer.pt"}
-    peers = timing.peer(case.modules[0], "train", **told)
+    parts = _steps(case, settings, dataset, folder)
+    scored = scoring(sum(sample.split != "train" or case.looks_at_training for sample in dataset.samples))
+    measured = timing.race(ours, Peer(case.modules[0], "train", told), Bare([*parts, scored]))
+    size = f"{len(dataset.samples):,} images, {sum(part.times for part in parts):,} steps"
+    return Row(f"`{case.method}`", size, case.peer, *measured), told
 
+
+def _split(data: Path, folder: Path) -> Dataset:
+    """As a job with a new home splits it."""
+    assign_splits(dataset := open_dataset(str(data)), str(folder / "splits"))
+    return dataset
+
+
+def _steps(case: Case, settings: dict[str, Any], dataset: Dataset, folder: Path) -> list[Part]:
     method = get_method(case.method)
     recipe = override(method.recipes["quick"], settings)
     method.kind.arrange(dataset)
     plan = method.plan(recipe, dataset)
-    feed = Feed(plan.cut(dataset, str(folder / "call/tiles")), local_device())
-    stepping = bare.steps(Job.of(method, recipe, plan, dataset, 0, str(folder)), feed, Runtime(0, PRECISION, ON_GPU))
-    scored = sum(sample.split != "train" or case.looks_at_training for sample in dataset.samples)
-    stages = [stage for stage in metrics["stages"] if stage["steps"]]
-    looping = sum(stage["steps"] * case.shared["batch"] / stage["images_per_second"] for stage in stages)
-    size = f"{len(dataset.samples):,} images, {sum(stage['steps'] for stage in stages):,} steps"
-    row = Row(f"`{case.method}`", size, case.peer, (whole, call), peers, stepping + scored * pace)
-    row.remarks["loop"] = stepping / looping
-    return row, told, metrics["model"]
+    feed = Feed(plan.cut(dataset, str(folder / "tiles")), local_device())
+    return bare.steps(Job.of(method, recipe, plan, dataset, 0, str(folder)), feed, Runtime(0, PRECISION, ON_GPU))
 
 
-def _pace(model: TrainedModel, data: Path) -> float:
-    """Seconds per image, each of which is one tile."""
+def _tiles(model: TrainedModel, data: Path) -> torch.Tensor:
+    """Of some images, each of which is one tile."""
     images = (read_image(str(file)) for file in islice(sorted(data.rglob("*.jpg")), 16))
     tiles = [tile for image in images for tile in model.card.tiling.cut(image)]
     assert len(tiles) == 16
-    return bare.per_tile(model, torch.from_numpy(np.stack(tiles)))
+    return torch.from_numpy(np.stack(tiles))
 
 
 def _told(case: Case, inputs: Inputs, dataset: Dataset, fields: int) -> dict[str, Any]:
