@@ -50,8 +50,8 @@ def lines(found: dict) -> Iterator[str]:
             yield f"| {' | '.join(cells)} |".replace("|  ", "| ")
     if shares := found.get("ray"):
         yield (
-            f"\nOver {shares['steps']:,} steps of `ets`, the training loop runs at {shares['ray']:.0%} of the bare rate "
-            f"under Ray Train, and at {shares['alone']:.0%} without Ray."
+            f"\nOver {shares['steps']:,} steps of `ets`, the training loop runs at {shares['ray']:.0%} of the bare "
+            f"rate under Ray Train, and at {shares['alone']:.0%} without Ray."
         )
 
 
