@@ -14,6 +14,7 @@ from unittest import mock
 import pytest
 
 import cytoray
+from buckets import bucket
 from cytoray import storage
 from cytoray.cli.app import main
 from cytoray.cluster.connection import connected
@@ -22,7 +23,7 @@ from cytoray.methods import METHODS
 from cytoray.workflows import checks, diagnosis, fitting, inputs, preparation, slide_runs
 from doc_helpers import PAGES, lines_of, shell_lines, tokens
 from helpers import ROOT
-from manual_helpers import INPUTS, TRIALS, bucket, shrink
+from manual_helpers import INPUTS, TRIALS, shrink
 
 pytestmark = pytest.mark.slow
 

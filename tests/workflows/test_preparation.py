@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 import shapely
 import tifffile
-from moto.server import ThreadedMotoServer
 from PIL import Image
 
 import cytoray
+from buckets import bucket
 from cytoray.cli.app import main
 from cytoray.data.cells import address, cut_cells
 from cytoray.data.coverage import keep_marked, thin_empty_tiles
@@ -232,23 +232,13 @@ def test_a_detector_trains_from_slides_and_is_scored_on_an_unseen_site(tmp_path)
 
 
 @pytest.mark.slow
-def test_one_command_trains_from_slides_in_a_bucket(tmp_path):
-    import s3fs
-
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    variables = {"AWS_ENDPOINT_URL": endpoint, "AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
-    variables |= {"AWS_EC2_METADATA_DISABLED": "true", "CYTORAY_HOME": str(tmp_path / "home")}
-    try:
-        bucket = s3fs.S3FileSystem(endpoint_url=endpoint, key="test", secret="test")
-        bucket.mkdir("lab")
-        bucket.put(str(write_lab(tmp_path / "slides")), "lab/slides", recursive=True)
+def test_one_command_trains_from_slides_in_a_bucket(tmp_path, monkeypatch):
+    with bucket("lab", monkeypatch) as s3:
+        s3.put(str(write_lab(tmp_path / "slides")), "lab/slides", recursive=True)
         options = [f"--set={name}={value}" for name, value in TINY.items()]
         command = [sys.executable, ROOT / "jobs/pgcc.py", "--data=s3://lab/slides", "--storage=s3://lab/work", *options]
-        subprocess.run([*command, "--out=s3://lab/out"], env=os.environ | variables, check=True, timeout=400)
-        bucket.invalidate_cache()
-        assert json.loads(bucket.cat("lab/out/metrics.json"))["data"]["objects"] == 32
-        assert len(bucket.ls("lab/work/prepared/slides")) == 12
-    finally:
-        server.stop()
+        variables = os.environ | {"CYTORAY_HOME": str(tmp_path / "home")}
+        subprocess.run([*command, "--out=s3://lab/out"], env=variables, check=True, timeout=400)
+        s3.invalidate_cache()
+        assert json.loads(s3.cat("lab/out/metrics.json"))["data"]["objects"] == 32
+        assert len(s3.ls("lab/work/prepared/slides")) == 12
