@@ -149,6 +149,7 @@ def test_a_classifiers_description_is_enough_to_get_the_rows_of_predict(tmp_path
     (probabilities,) = run(np.array([tile]))["probabilities"]
 
     trained = load(model)
+    trained.card = dataclasses.replace(trained.card, precision="fp32")  # As the export, also on a CPU with bf16.
     ((label, _, _, abnormal, *expected),) = trained.rows(next(trained.score([image])))
     assert probabilities == pytest.approx(expected, abs=1e-5)
     assert classes[(probabilities * description["label_weights"]).argmax()] == label
